@@ -1,0 +1,147 @@
+"""ARFF, dense or sparse, with Mulan's or MEKA's way of naming the labels."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torch_rgmp.io import _limits
+from torch_rgmp.io._arff_syntax import Attribute, parse
+from torch_rgmp.io._indicators import TRUTH, first_invalid
+from torch_rgmp.io._mulan import label_columns
+from torch_rgmp.io._source import Source
+from torch_rgmp.io._types import Dataset, Options, label_matrix, shorten
+
+_JAVA_DATE_FIELDS = {
+    "yyyy": "%Y",
+    "yy": "%y",
+    "MMM": "%b",
+    "MM": "%m",
+    "dd": "%d",
+    "HH": "%H",
+    "mm": "%M",
+    "ss": "%S",
+    "SSS": "%f",
+    "'": "",
+}
+
+
+def read_arff(source: Source, options: Options) -> Dataset:
+    """Read an ARFF file. Labels come from `options`, else from a MEKA header."""
+    relation, attributes, codes = parse(source)
+    names = [attribute.name for attribute in attributes]
+    if options.labels:
+        labels = label_columns(source, names, options.labels)
+    else:
+        labels = _meka_labels(source, relation, len(names))
+    features = sorted(set(range(len(names))).difference(labels))
+    X = _features(source, [attributes[i] for i in features], codes[:, features])
+    y = _labels(source, [attributes[i] for i in labels], codes[:, labels]) if labels else None
+    return Dataset(X, y, [names[i] for i in features], [names[i] for i in labels])
+
+
+def _meka_labels(source: Source, relation: str, width: int) -> list[int]:
+    # What follows "-weka." is the history of filters, which have a -C option of their own.
+    match = re.search(r"(?:^|[\s:'\"])-[Cc]\s*(-?[0-9]{1,9})", relation.partition("-weka.")[0])
+    count = int(match[1]) if match else 0
+    if abs(count) > width:
+        raise source.error(f"@relation says -C {count}, but there are {width} attributes")
+    return list(range(count) if count >= 0 else range(width + count, width))
+
+
+def _labels(source: Source, attributes: list[Attribute], codes: Any) -> Any:
+    for attribute in attributes:
+        if attribute.kind != "numeric" and not _is_binary(attribute):
+            raise source.error(
+                f"attribute {shorten(attribute.name)} is not binary, so it cannot be a label; "
+                "check labels="
+            )
+    y = _decode_binary(source, attributes, codes)
+    if invalid := first_invalid(y):
+        row, column, value = invalid
+        name = shorten(attributes[column].name)
+        raise source.error(f"label {name} is {value:g}, not 0, 1 or ?", row + 1, "data row")
+    return label_matrix(y)
+
+
+def _features(source: Source, attributes: list[Attribute], codes: Any) -> Any:
+    values = _decode_binary(source, attributes, codes)
+    numeric = [attribute.kind == "numeric" or _is_binary(attribute) for attribute in attributes]
+    if all(numeric):
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+    is_sparse = sparse.issparse(values)
+    if is_sparse:
+        _check_implied(source, values.shape[0] * numeric.count(False))
+        values = values.tocsc()
+    columns = {}
+    for i, attribute in enumerate(attributes):
+        if not is_sparse:
+            column = values[:, i]
+        elif numeric[i]:
+            column = pd.arrays.SparseArray.from_spmatrix(values[:, [i]])
+        else:
+            column = values[:, [i]].toarray().ravel()
+        columns[attribute.name] = column if numeric[i] else _decode(source, attribute, column)
+    return pd.DataFrame(columns)
+
+
+def _is_binary(attribute: Attribute) -> bool:
+    return attribute.kind == "nominal" and all(v.lower() in TRUTH for v in attribute.codes)
+
+
+def _decode_binary(source: Source, attributes: list[Attribute], codes: Any) -> Any:
+    """Turn codes into 0 and 1 where they differ from them, as for `{1,0}` or `{yes,no}`."""
+    tables = {
+        i: [TRUTH[value.lower()] for value in attribute.codes]
+        for i, attribute in enumerate(attributes)
+        if _is_binary(attribute)
+    }
+    tables = {i: table for i, table in tables.items() if table not in ([0], [0, 1])}
+    if tables:
+        changed = list(tables)
+        _check_implied(source, codes.shape[0] * len(changed))
+        block = codes[:, changed].toarray() if sparse.issparse(codes) else codes[:, changed]
+        for column, table in zip(block.T, tables.values(), strict=True):
+            known = ~np.isnan(column)
+            column[known] = np.take(table, column[known].astype(int))
+        order = np.arange(len(attributes))
+        order[changed] = len(attributes) + np.arange(len(changed))
+        if sparse.issparse(codes):
+            codes = sparse.hstack([codes, sparse.csr_matrix(block)], "csr")[:, order]
+        else:
+            codes = np.hstack([codes, block])[:, order]
+    if sparse.issparse(codes):
+        codes.eliminate_zeros()
+        codes.sort_indices()
+        return codes
+    return np.ascontiguousarray(codes)
+
+
+def _decode(source: Source, attribute: Attribute, codes: np.ndarray) -> Any:
+    column = pd.Categorical.from_codes(
+        np.nan_to_num(codes, nan=-1).astype(int), list(attribute.codes)
+    )
+    if attribute.kind == "nominal":
+        return column
+    texts = pd.Series(column, dtype=object).where(column != "")
+    if attribute.kind == "string":
+        return texts.infer_objects()
+    fields = "|".join(_JAVA_DATE_FIELDS)
+    layout = re.sub(fields, lambda match: _JAVA_DATE_FIELDS[match[0]], attribute.date_format)
+    try:
+        return pd.to_datetime(texts, format=layout or "ISO8601")
+    except (ValueError, re.error) as error:
+        raise source.error(
+            f"the dates of {shorten(attribute.name)} do not fit the format "
+            f"{shorten(attribute.date_format or 'ISO 8601')}; declare the attribute as string"
+        ) from error
+
+
+def _check_implied(source: Source, cells: int) -> None:
+    if cells > _limits.IMPLIED_CELLS:
+        raise source.error(
+            f"its sparse rows imply {cells:,} nominal cells; the limit is {_limits.IMPLIED_CELLS:,}"
+        )
