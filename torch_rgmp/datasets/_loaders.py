@@ -47,7 +47,7 @@ def load_bookmarks() -> Benchmark:
     """
     data = read(fetch("bookmarks/bookmarks.arff"), fetch("bookmarks/bookmarks.xml"))
     rows = as_split(data.X, data.y)
-    return split_like_bookmarks("bookmarks", rows, list(data.feature_names), data.label_names)
+    return split_like_bookmarks("bookmarks", rows, data.feature_names, data.label_names)
 
 
 def load_bibtex() -> Benchmark:
@@ -154,7 +154,7 @@ def _load_mulan(name: str, divide: Callable[[Split], tuple[Split, Split]]) -> Be
     labels = fetch(f"{name}/{name}.xml")
     train, test = (read(fetch(f"{name}/{name}-{part}.arff"), labels) for part in ("train", "test"))
     full = as_split(train.X, train.y)
-    names = list(train.feature_names), train.label_names
+    names = train.feature_names, train.label_names
     return Benchmark(name, *divide(full), as_split(test.X, test.y), full, *names)
 
 

@@ -10,24 +10,30 @@ from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import listing
 
 
-def is_label_file(labels: Sequence[str]) -> bool:
+def _is_label_file(labels: Sequence[str]) -> bool:
     """Whether `labels=` is the path of an XML file."""
     return len(labels) == 1 and bool(re.search(r"\.xml(\.(gz|bz2|xz))?$", labels[0], re.I))
 
 
-def label_columns(source: Source, names: Sequence[str], labels: Sequence[str]) -> list[int]:
-    """Positions, in file order, of the columns given by an XML file, by names or by patterns."""
-    if not is_label_file(labels):
-        return select_labels(source, names, labels)
+def label_columns(
+    source: Source, names: Sequence[str], labels: Sequence[str], *, strict: bool = True
+) -> list[int]:
+    """Positions, in file order, of the columns given by an XML file, by names or by patterns.
+
+    Unless `strict`, a label that matches no column is passed over.
+    """
+    if not _is_label_file(labels):
+        return select_labels(source, names, labels, strict)
     exact = NameIndex(names)
     loose = NameIndex([_unescaped(name) for name in names])
     found = {
         name: exact.find(name) or loose.find(_unescaped(name))
         for name in _read_names(Source(Path(labels[0])))
     }
-    if unmatched := [name for name, positions in found.items() if len(positions) != 1]:
+    unmatched = [name for name, positions in found.items() if len(positions) != 1]
+    if strict and unmatched:
         raise source.error(f"no single column matches {listing(unmatched)} of {labels[0]}")
-    return sorted({positions[0] for positions in found.values()})
+    return sorted({positions[0] for positions in found.values() if positions})
 
 
 def _read_names(source: Source) -> list[str]:

@@ -37,7 +37,9 @@ class NameIndex:
         return self._exact.get(str(name)) or self._folded.get(fold(name), [])
 
 
-def select_labels(source: Source, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def select_labels(
+    source: Source, names: Sequence[str], wanted: Sequence[str], strict: bool
+) -> list[int]:
     """Positions, in file order, of the columns that `wanted` names or matches as a pattern."""
     index = NameIndex(names)
     chosen: set[int] = set()
@@ -45,17 +47,12 @@ def select_labels(source: Source, names: Sequence[str], wanted: Sequence[str]) -
         found = index.find(name)
         if len(found) > 1:
             raise source.error(f"labels= names {shorten(name)}, but {len(found)} columns match it")
-        if not found and is_pattern(name):
+        if not found and any(wildcard in name for wildcard in "*?["):
             pattern = re.compile(fnmatch.translate(fold(name)))
             found = [i for i, column in enumerate(names) if pattern.match(fold(column))]
-        if not found:
+        if strict and not found:
             raise source.error(
                 f"labels= asks for {shorten(name)}, which matches no column of {listing(names)}"
             )
         chosen.update(found)
     return sorted(chosen)
-
-
-def is_pattern(name: str) -> bool:
-    """Whether a name holds a shell wildcard."""
-    return any(wildcard in name for wildcard in "*?[")

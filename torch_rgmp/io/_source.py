@@ -38,6 +38,7 @@ class Source:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
         self._given_encoding = encoding
+        self._warned: set[str] = set()
         if not path.is_file():
             raise self.error("not a regular file" if path.exists() else "no such file")
 
@@ -46,13 +47,29 @@ class Source:
         place = "" if line is None else f", {unit} {line}"
         return ReadError(f"{self.path}{place}: {' '.join(message.splitlines())}")
 
+    def warn(self, message: str, line: int | None = None, unit: str = "line") -> None:
+        """Report something skipped or assumed, once however often the file is read."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(str(self.error(message, line, unit)), stacklevel=2)
+
+    @contextmanager
+    def parsing(self, what: str) -> Iterator[None]:
+        """Report a library's failure, whose type depends on the damage, as a `ReadError`."""
+        try:
+            yield
+        except (ReadError, ImportError, Warning):
+            raise
+        except Exception as error:
+            raise self.error(f"cannot be read as {what}: {error}") from error
+
     def chunks(self) -> Iterator[bytes]:
         """The decompressed content, a piece at a time."""
         with self._open() as (stream, raw):
             expanded = 0
             while chunk := stream.read(2**20):
                 expanded += len(chunk)
-                self._check_expansion(expanded, raw.tell())
+                self.check_expansion(expanded, raw.tell())
                 yield chunk
 
     def head(self) -> bytes:
@@ -68,7 +85,7 @@ class Source:
             if zipfile.is_zipfile(content):
                 with zipfile.ZipFile(content) as archive:
                     expanded = sum(member.file_size for member in archive.infolist())
-                self._check_expansion(expanded, self.path.stat().st_size)
+                self.check_expansion(expanded)
             content.seek(0)
             yield content
 
@@ -96,7 +113,7 @@ class Source:
         if declared or b"\0" in head or self._undecodable_line("cp1252"):
             raise self.error(f"not {declared or 'utf-8'} text; set encoding=", line)
         message = "not UTF-8, so the file is read as Windows-1252; set encoding= if it is not"
-        warnings.warn(str(self.error(message, line)), stacklevel=2)
+        self.warn(message, line)
         return "cp1252"
 
     def _undecodable_line(self, encoding: str) -> int | None:
@@ -116,7 +133,9 @@ class Source:
             return line
         return None
 
-    def _check_expansion(self, expanded: int, compressed: int) -> None:
+    def check_expansion(self, expanded: int, compressed: int | None = None) -> None:
+        """Refuse a decompression bomb. `compressed` is by default the size of the file."""
+        compressed = compressed or self.path.stat().st_size
         if expanded > max(_limits.EXPANDED_BYTES, _limits.EXPANSION_RATIO * compressed):
             raise self.error(
                 f"expands more than {_limits.EXPANSION_RATIO}-fold, the limit for a compressed "

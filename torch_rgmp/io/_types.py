@@ -31,7 +31,7 @@ class Dataset:
 
     X: Any
     y: Any
-    feature_names: Sequence[str]
+    feature_names: list[str]
     label_names: list[str]
 
     def __len__(self) -> int:
@@ -51,13 +51,13 @@ class Options:
     label_names: Sequence[str] | None = None
     tag_separator: str | None = None
     text_columns: Sequence[str] = ()
-    encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    quoting: bool = True
     header_row: int | None = None
     sheet: str | None = None
     n_features: int | None = None
-    zero_based: bool | None = None
+    zero_based: bool = True
 
 
 def label_matrix(y: Any) -> Any:
