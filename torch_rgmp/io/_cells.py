@@ -24,6 +24,8 @@ MISSING = frozenset(
 
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _UNIT = re.compile(r"^[$€£¥₹]\s?|(?<=^[-+\u2212])[$€£¥₹]\s?|\s?[$€£¥₹%]$")
+_ACCOUNTING_NEGATIVE = re.compile(r"^\((.+)\)$|^(.+)-$")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _PLAIN = r"[-+]?+(?:0|[1-9][0-9]{0,14}+)(?:\.[0-9]++)?+(?:[eE][-+]?+[0-9]++)?+"
 _PLAIN_CELLS = re.compile(rf"(?:{_PLAIN}\0)*+")
 # Integers of this size lose digits as floats. They are account numbers rather than amounts.
@@ -63,6 +65,10 @@ def as_text(cell: Any) -> str:
 
 def parse_number(text: str, decimal: str) -> float | None:
     """The value of `text` with this decimal mark, or `None`. Codes such as 007 are not numbers."""
+    if not text.isascii():
+        text = text.translate(_FULL_WIDTH)
+    if text.endswith((")", "-")):
+        text = _ACCOUNTING_NEGATIVE.sub(r"-\1\2", text)
     bare = _UNIT.sub("", text, count=1)
     if not _NUMBER[decimal].fullmatch(bare):
         return None

@@ -67,18 +67,21 @@ def _find_delimiter(source: Source, options: Options) -> str:
     if declared := _EXCEL_DELIMITER_LINE.fullmatch(first):
         return declared[1]
 
-    def score(delimiter: str) -> tuple[bool, int, int]:
+    def score(delimiter: str) -> tuple[bool, bool, int, int]:
         sample: list[Row] = []
         with suppress(_QuotingError):
             rows = filled_rows(_rows(source, options, delimiter), options)
             sample.extend(islice(rows, SAMPLE_ROWS))
         if not sample:
-            return False, -1, 0
-        header, *rows_below = (cells for _, cells in sample[find_header(sample, options) :])
-        if len(header) == 1:
-            return False, 0, 0
-        fitting = 1 + sum(len(cells) == len(header) for cells in rows_below)
-        return names_a_column(header, options), fitting, len(header)
+            return False, False, -1, 0
+        position = find_header(sample, options)
+        header, *below = (cells for _, cells in sample[position:])
+        fitting = sum(len(cells) == len(header) for cells in below)
+        named = names_a_column(header, options)
+        # One column of texts, cut at their punctuation, looks like a title above ragged rows.
+        if position and not named and fitting < max(1, 0.8 * len(below)):
+            return False, False, -1, 0
+        return named, len(header) > 1, fitting, len(header)
 
     is_tsv = {".tsv", ".tab"}.intersection(suffix.lower() for suffix in source.path.suffixes)
     scores = {mark: score(mark) for mark in ("\t" if is_tsv else "") + _DELIMITERS}

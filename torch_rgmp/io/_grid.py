@@ -1,6 +1,7 @@
 """What CSV files and spreadsheets share: finding the header, and cutting rows into blocks."""
 
 import fnmatch
+import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ Row = tuple[int, list[Any]]
 
 # The header is looked for among this many rows that are not blank.
 SAMPLE_ROWS = 50
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 
 
 def filled_rows(rows: Iterator[Row], options: Options) -> Iterator[Row]:
@@ -124,7 +126,8 @@ def _checked(
 ) -> Iterator[Row]:
     """Rows cut or padded to the header's width."""
     width = _extent(header)
-    padded = 0
+    padded = line = 0
+    cells: list[Any] = []
     for line, cells in rows:
         if len(cells) > width and _extent(cells) > width:
             fix = "quote cells that hold the delimiter, or set delimiter= or header_row="
@@ -145,3 +148,6 @@ def _checked(
             source.warn("repeats the header and is left out", line, unit)
             continue
         yield line, cells[:width]
+    first, *others = [cell for cell in cells if cell is not None] or [""]
+    if _TOTAL.fullmatch(str(first)) and others and all(map(is_number, others)):
+        source.warn("looks like a row of totals but is read as data; delete it if so", line, unit)

@@ -36,6 +36,8 @@ def _records(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
                 raise ValueError("not an object")
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
+            if line.lstrip().startswith("["):
+                reason = "this is an array; save it with to_json(orient='records', lines=True)"
             raise source.error(f"expected one JSON object per line ({reason})", number) from None
         # A key that an earlier record spelled in another case is the same column, unless one
         # record has both spellings.

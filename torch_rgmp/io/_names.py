@@ -19,7 +19,7 @@ def tidy(text: str) -> str:
 
 def fold(name: object) -> str:
     """The form in which two spellings of a name are equal."""
-    return tidy(str(name)).casefold()
+    return unicodedata.normalize("NFKC", tidy(str(name))).casefold()
 
 
 class NameIndex:

@@ -98,7 +98,10 @@ class Source:
                 if len(line) == _limits.LINE_CHARACTERS:
                     raise self.error(f"longer than the limit of {len(line):,} characters", number)
                 if "\0" in line:
-                    raise self.error("binary data; if this is text, set encoding=", number)
+                    raise self.error(
+                        "holds a NUL character; remove it, or set encoding= if this is UTF-16",
+                        number,
+                    )
                 yield number, line.removeprefix("\ufeff")
 
     @cached_property

@@ -103,14 +103,12 @@ def _indicator(cell: Any) -> float | None:
 
 def _doubts(tags: list[str], unsplit: bool) -> list[str]:
     doubts = []
-    spellings = Counter(map(fold, tags))
-    if alike := [tag for tag in tags if spellings[fold(tag)] > 1]:
-        doubts.append(f"tags that differ only in letter case are separate labels: {listing(alike)}")
+    spellings = Counter(fold(tag).rstrip(".") for tag in tags)
+    if alike := [tag for tag in tags if spellings[fold(tag).rstrip(".")] > 1]:
+        doubts.append(f"these tags look alike but are separate labels: {listing(alike)}")
     words = Counter(word for tag in tags for word in set(tag.split()))
     joined = [tag for tag in tags if " " in tag and all(words[word] > 1 for word in tag.split())]
     whole = set(tags)
     if unsplit and (joined := joined or [t for t in tags if " " in t and whole & set(t.split())]):
-        doubts.append(
-            f"{shorten(joined[0])} is read as one tag; set tag_separator=' ' to split it"
-        )
+        doubts.append(f"{shorten(joined[0])} is read as one tag; set tag_separator=' ' to split it")
     return doubts

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from torch_rgmp.io import ReadError, parse_tags, read
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("a;b", "a, b", "a|b", " a | b |", "a\nb", "a;b;a"),
+        *("['a', 'b']", '["a","b"]', "['a' 'b']", "('a', 'b')", "[a, b]", "{a,b}"),
+        ["a", "b"],
+        np.array(["a", "b"]),
+    ],
+)
+def test_ways_of_writing_two_tags(cell):
+    assert parse_tags([cell, "", None, np.nan, "[]"]) == [["a", "b"], [], [], [], []]
+
+
+def test_tags_stay_text(write):
+    data = read(write("t.csv", "x,tags\n1,NA\n2,null;007\n3,\n4,7\n"), "tags")
+    assert data.label_names == ["007", "7", "NA", "null"]
+    assert_array_equal(data.y, [[0, 0, 1, 0], [1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]])
+
+
+def test_a_lone_yes_or_no_column_is_one_label(write):
+    path = write("t.csv", "x,spam\n1,1\n2,0\n")
+    assert read(path, "spam").label_names == ["spam"]
+    assert read(path, "spam", tag_separator="").label_names == ["0", "1"]
+
+
+def test_two_possible_separators(write):
+    path = write("t.csv", 'x,tags\n1,"rock, pop|jazz"\n')
+    with pytest.raises(ReadError, match=r"column 'tags'.*tag_separator="):
+        read(path, "tags")
+    assert read(path, "tags", tag_separator="|").label_names == ["jazz", "rock, pop"]
+    assert read(path, "tags", tag_separator="|,").label_names == ["jazz", "pop", "rock"]
+
+
+def test_known_names_settle_the_separator_and_the_spelling():
+    tags = parse_tags(["Rock, Pop|JAZZ", "rock, pop", "new"], label_names=["jazz", "rock, pop"])
+    assert tags == [["rock, pop", "jazz"], ["rock, pop"], ["new"]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"), [("haze road\n2,road", "tag_separator=' '"), ("News\n2,news", "look alike")]
+)
+def test_doubtful_tags_are_reported(write, cells, note):
+    with pytest.warns(UserWarning, match=note):
+        read(write("t.csv", f"x,tags\n1,{cells}\n"), "tags")
+
+
+def test_vectors_are_not_taken_for_tags(write):
+    with pytest.raises(ReadError, match="vectors of 0 and 1"):
+        read(write("t.jsonl", '{"x": 1, "y": [0, 1, 0]}\n'), "y")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(
+    st.lists(st.text("ab'\"\\,;|[]/é😀", min_size=1), unique=True),
+    st.sampled_from([repr, json.dumps]),
+)
+def test_written_lists_round_trip(tags, spell):
+    assert parse_tags([spell(tags)]) == [tags]
