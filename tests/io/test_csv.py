@@ -89,13 +89,13 @@ def test_a_row_of_totals_is_reported(write):
         ("x;t\n1.234;a\n", "line 2: '1.234' in column 'x'.*decimal=", {"decimal": ","}, 1234),
         ('x\tt\n"Hi" I said\ta\n', "line 2: .*quoting=False", {"quoting": False}, '"Hi" I said'),
         ("1,5\n3,4\n", "line 1: .*header_row=1", {"header_row": 1}, 3),
-        ("x:t\n1,5:a\n", None, {"delimiter": ":"}, 1.5),
+        ("x,m:t\n1,5:a,b\n", "line 2: .*delimiter=", {"delimiter": ":"}, 1.5),
         ("x,t\nあ,a\n".encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}, "あ"),
     ],
 )
 def test_an_option_settles_a_doubt(write, content, message, option, first):
     path = write("t.csv", content)
-    with pytest.raises(ReadError, match=message or "delimiter="):
+    with pytest.raises(ReadError, match=message):
         read(path)
     assert read(path, **option).X.iloc[0, 0] == first
 

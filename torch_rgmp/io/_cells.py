@@ -154,8 +154,9 @@ class ColumnSurvey:
             self._kinds.add("number")
             self._has_fractions = True
         elif isinstance(cell, int | np.integer):
-            self._kinds.add("number" if abs(cell) < 1e308 else "text")
-            self._has_long_integers |= abs(cell) >= _LONG_INTEGER
+            size = abs(int(cell))
+            self._kinds.add("number" if size < 1e308 else "text")
+            self._has_long_integers |= size >= _LONG_INTEGER
         else:
             self._kinds.add("date" if isinstance(cell, datetime.date) else "text")
 
