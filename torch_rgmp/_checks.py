@@ -1,0 +1,28 @@
+"""Argument checks with one wording."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+    return value
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def check_number(
+    name: str, value: Any, *, below: float = float("inf"), zero: bool = False
+) -> float:
+    """Return `value` if it is above 0 (or is 0, where `zero` allows) and under `below`."""
+    if not isinstance(value, Real) or not 0 <= float(value) < below or (value == 0 and not zero):
+        raise ValueError(f"{name} must lie in {'[' if zero else '('}0, {below:g}), got {value!r}")
+    return float(value)

@@ -1,0 +1,149 @@
+"""Every accepted form of `y`, brought to one: a CSR matrix that stores each 1 and each NaN."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+_CELLS_PER_CHUNK = 1 << 21
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def row_chunks(num_rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows, each small enough to be made dense."""
+    step = max(1, _CELLS_PER_CHUNK // max(1, width))
+    return (slice(start, min(start + step, num_rows)) for start in range(0, num_rows, step))
+
+
+def from_tensor(values: Any) -> Any:
+    """A torch tensor as a numpy array or scipy matrix; anything else as it is."""
+    if not hasattr(values, "detach"):
+        return values
+    values = values.detach().cpu()
+    if values.is_floating_point() and values.element_size() < 4:
+        values = values.float()
+    if "sparse" not in str(values.layout):
+        return values.numpy()
+    values = values.to_sparse_coo().coalesce()
+    return sparse.csr_array((values.values().numpy(), values.indices().numpy()), values.shape)
+
+
+def _is_tag_lists(y: Any) -> bool:
+    """Rows of equal length that hold only numbers are a matrix; other collections are tags."""
+    rows = isinstance(y, list | tuple | pd.Series) or (isinstance(y, np.ndarray) and y.ndim == 1)
+    if not rows or len(y) == 0 or not all(isinstance(row, _COLLECTIONS) for row in y):
+        return False
+    if len({len(row) for row in y}) > 1 or any(isinstance(row, set | frozenset) for row in y):
+        return True
+    return not all(
+        len(row) and all(cell is None or isinstance(cell, Number | np.bool_) for cell in row)
+        for row in y
+    )
+
+
+def _from_tags(rows: Any, names: Sequence[str] | None) -> tuple[sparse.csr_array, list[str]]:
+    if names is None:
+        tags = sorted({tag for row in rows for tag in row}, key=lambda t: (isinstance(t, str), t))
+        names = list(dict.fromkeys(map(str, tags)))
+    place = {name: column for column, name in enumerate(names)}
+    try:
+        columns = [sorted({place[str(tag)] for tag in row}) for row in rows]
+    except KeyError as error:
+        raise ValueError(f"the tag {error.args[0]!r} is not one of the known labels") from None
+    starts = np.cumsum([0, *map(len, columns)])
+    flat = np.fromiter((column for row in columns for column in row), np.int64)
+    ones = np.ones(len(flat), np.float32)
+    return sparse.csr_array((ones, flat, starts), (len(columns), len(names))), list(names)
+
+
+def _from_frame(
+    frame: pd.DataFrame, names: Sequence[str] | None, what: str
+) -> tuple[Any, list[str]]:
+    own = [str(column) for column in frame.columns]
+    if len(set(own)) < len(own):
+        twice = next(name for name in own if own.count(name) > 1)
+        raise ValueError(f"{what} has two columns named {twice!r}")
+    if names is not None and own != list(names) and not isinstance(frame.columns, pd.RangeIndex):
+        if odd := set(own).symmetric_difference(names):
+            raise ValueError(f"the columns of {what} differ from the labels in {sorted(odd)[:5]}")
+        frame, own = frame.set_axis(own, axis=1)[list(names)], list(names)
+    if own and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in frame.dtypes):
+        return frame.sparse.to_coo(), own
+    if not all(isinstance(t, np.dtype) for t in frame.dtypes):  # nullable columns hold pd.NA
+        frame = frame.astype(object).where(frame.notna(), np.nan)
+    return frame.to_numpy(), own
+
+
+def _from_array(y: Any, what: str) -> sparse.csr_array:
+    array = np.asarray(y)
+    if array.ndim == 1:
+        array = array[:, None]
+    if array.ndim != 2:
+        raise ValueError(f"{what} must have shape [rows, labels], got {list(array.shape)}")
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {what}")
+    try:
+        return sparse.csr_array(array if array.dtype.kind in "biu" else array.astype(np.float32))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Unknown label type: {what} must hold 0, 1 or NaN, or a list of tags for each row "
+            f"({error})"
+        ) from None
+
+
+def label_matrix(
+    y: Any,
+    names: Sequence[str] | None = None,
+    what: str = "y",
+    *,
+    tags_only_confirm: bool = False,
+) -> tuple[sparse.csr_array, list[str] | None]:
+    """Return `y` as a float32 CSR matrix, and its label names if it has any.
+
+    Args:
+        y: A dense or sparse matrix (numpy, scipy, torch, pandas), or a list of tags per row.
+        names: Labels that are already fixed. Tags and a frame's columns are matched to them.
+        what: What to call `y` in an error.
+        tags_only_confirm: Whether a tag that a row does not list is unknown (NaN), not absent.
+    """
+    y, found = from_tensor(y), None
+    if _is_tag_lists(y):
+        y, found = _from_tags(y, names)
+        if tags_only_confirm:
+            y = np.where(y.toarray() > 0, np.float32(1), np.float32(np.nan))
+    elif isinstance(y, pd.DataFrame):
+        y, found = _from_frame(y, names, what)
+    elif isinstance(y, pd.Series):
+        y = y.tolist()
+    matrix = sparse.csr_array(y if sparse.issparse(y) else _from_array(y, what)).astype(np.float32)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    wrong = matrix.data[(matrix.data != 1) & ~np.isnan(matrix.data)]
+    if len(wrong):
+        kind = "multiclass" if wrong[0] == np.round(wrong[0]) else "continuous"
+        raise ValueError(
+            f"Only binary classification is supported for each label: {what} must hold 0, 1 or "
+            f"NaN (missing), but holds the {kind} value {wrong[0]:g}"
+        )
+    if names is not None and matrix.shape[1] != len(names):
+        raise ValueError(f"{what} has {matrix.shape[1]} labels, but {len(names)} are expected")
+    return matrix, found
+
+
+def split_missing(y: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The 0/1 float64 matrices of the labels that are present and of those that are missing."""
+    parts = []
+    for chosen in (y.data == 1, np.isnan(y.data)):
+        part = sparse.csr_array((chosen.astype(float), y.indices, y.indptr), y.shape, copy=True)
+        part.eliminate_zeros()
+        parts.append(part)
+    return parts[0], parts[1]
+
+
+def label_rates(y: sparse.csr_array) -> np.ndarray:
+    """How often each label is present where observed, smoothed to lie strictly inside (0, 1)."""
+    present, missing = split_missing(y)
+    return (present.sum(0) + 0.5) / (y.shape[0] - missing.sum(0) + 1)

@@ -1,0 +1,104 @@
+"""A relation between labels that the user declares."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from difflib import get_close_matches
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from torch_rgmp._checks import check_choice
+from torch_rgmp.io._edge_list import read_rows
+
+_HEADERS = [
+    ["source", "target"],
+    ["child", "parent"],
+    ["from", "to"],
+]
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A named set of edges to add to a `LabelGraph`.
+
+    Args:
+        name: The relation's name in explanations and plots.
+        edges: Pairs of label names; a networkx graph or a two-column DataFrame of them; or the
+            path of a two-column CSV file, whose header, if it has one, is `source,target`,
+            `child,parent` or `from,to`.
+        activation: `"pull"`, `"push"` or `"none"`.
+        directed: Whether the order within a pair matters. A directed relation becomes two in the
+            graph, `name` and `name_inverse`. By default, true only for a directed networkx graph.
+        constraint: What a decision has to respect under `respect_relations=True`: `"implies"`
+            (a pair's first label brings its second), `"excludes"` (never both), or `"none"`.
+    """
+
+    name: str
+    edges: Any
+    _: KW_ONLY
+    activation: str = "pull"
+    directed: bool | None = None
+    constraint: str = "none"
+
+    def __post_init__(self) -> None:
+        check_choice("activation", self.activation, ("pull", "push", "none"))
+        check_choice("constraint", self.constraint, ("implies", "excludes", "none"))
+        if self.directed is None:
+            directed = hasattr(self.edges, "is_directed") and self.edges.is_directed()
+            object.__setattr__(self, "directed", directed)
+        object.__setattr__(self, "edges", _read_pairs(self.edges, self.name))
+
+    @classmethod
+    def hierarchy(cls, edges: Any, name: str = "hierarchy") -> Self:
+        """`(child, parent)` pairs: they pull, and the child implies the parent."""
+        return cls(name, edges, directed=True, constraint="implies")
+
+    @classmethod
+    def synonyms(cls, edges: Any, name: str = "synonym") -> Self:
+        """Pairs that pull, and imply each other."""
+        return cls(name, edges, directed=False, constraint="implies")
+
+    @classmethod
+    def exclusions(cls, edges: Any, name: str = "exclusion") -> Self:
+        """Pairs that push, and are never present together."""
+        return cls(name, edges, activation="push", directed=False, constraint="excludes")
+
+    def edge_index(self, label_names: Sequence[str]) -> np.ndarray:
+        """The `[2, E]` label indices, without repeats; both ways round if undirected."""
+        place = {name: index for index, name in enumerate(label_names)}
+        for name in (name for pair in self.edges for name in pair if name not in place):
+            close = get_close_matches(name, label_names, n=1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise ValueError(f"the relation {self.name!r} names the unknown label {name!r}{hint}")
+        pairs = {(place[u], place[v]) for u, v in self.edges}
+        if not self.directed:
+            pairs |= {(v, u) for u, v in pairs}
+        return np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T
+
+
+def _read_file(path: str | os.PathLike[str]) -> list[list[str]]:
+    rows = read_rows(path)
+    header = [cell.lower() for cell in rows[0]] if rows else []
+    if header[::-1] in _HEADERS:
+        return [row[::-1] for row in rows[1:]]
+    return rows[1:] if header in _HEADERS else rows
+
+
+def _read_pairs(edges: Any, name: str) -> tuple[tuple[str, str], ...]:
+    if isinstance(edges, str | os.PathLike):
+        edges = _read_file(edges)
+    elif isinstance(edges, pd.DataFrame):
+        edges = edges.itertuples(index=False)
+    elif hasattr(edges, "is_directed"):
+        edges = edges.edges()
+    pairs = []
+    for pair in edges:
+        if isinstance(pair, str) or len(pair) != 2:
+            raise ValueError(f"the relation {name!r} needs pairs of label names, got {pair!r}")
+        first, second = map(str, pair)
+        if first == second:
+            raise ValueError(f"the relation {name!r} pairs {first!r} with itself")
+        pairs.append((first, second))
+    return tuple(pairs)
