@@ -1,0 +1,20 @@
+"""Layers and models."""
+
+from torch_rgmp.nn.encoders import LabelQueries, LabelTransformer, MLPEncoder
+from torch_rgmp.nn.lamp import LaMP, LaMPTrace
+from torch_rgmp.nn.ldm import LabelDependencyModule
+from torch_rgmp.nn.losses import asymmetric_loss
+from torch_rgmp.nn.rgmp import RGMP
+from torch_rgmp.nn.rgmp_conv import RGMPConv
+
+__all__ = [
+    "RGMP",
+    "LaMP",
+    "LaMPTrace",
+    "LabelDependencyModule",
+    "LabelQueries",
+    "LabelTransformer",
+    "MLPEncoder",
+    "RGMPConv",
+    "asymmetric_loss",
+]

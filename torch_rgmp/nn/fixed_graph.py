@@ -1,0 +1,56 @@
+"""A label graph held inside a module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.ops.segments import Segments, build_segments
+
+
+class FixedGraph(nn.Module):
+    """A graph's edges as buffers, checked and sorted once.
+
+    The edges are part of the state dict, and loading one with another number of edges resizes
+    them. The sorted structures are derived, so they are not stored.
+    """
+
+    edge_index: Tensor
+    edge_type: Tensor
+    edge_phi: Tensor
+    edge_strength: Tensor  # |phi| over its relation's mean, or 1 where phi is 0
+
+    def __init__(self, graph: LabelGraph) -> None:
+        super().__init__()
+        if not isinstance(graph, LabelGraph):
+            raise TypeError(f"graph must be a LabelGraph, got {type(graph).__name__}")
+        self.num_labels: int = graph.num_nodes
+        self.activations: tuple[str, ...] = tuple(graph.activations)
+        self._adopt(graph.edge_index, graph.edge_type, graph.edge_phi.float())
+
+    def _adopt(self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor) -> None:
+        segments = build_segments(edge_index, edge_type, self.num_labels, len(self.activations))
+        self.register_buffer("edge_index", edge_index.clone(memory_format=torch.contiguous_format))
+        self.register_buffer("edge_type", edge_type.clone())
+        self.register_buffer("edge_phi", edge_phi.clone())
+        size, kind = edge_phi.abs(), edge_type.long()
+        mean = size.new_zeros(len(self.activations))
+        mean = mean.scatter_reduce(0, kind, size, "mean", include_self=False)
+        strength = torch.where(size > 0, size / mean[kind], 1)
+        self.register_buffer("edge_strength", strength, persistent=False)
+        for name, part in zip(Segments._fields, segments, strict=True):
+            self.register_buffer(f"sorted_{name}", part, persistent=False)
+
+    def segments(self) -> Segments:
+        """The sorted edges, which `RGMPConv` takes in place of `edge_index`."""
+        return Segments(*[getattr(self, f"sorted_{name}") for name in Segments._fields])
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        names = ("edge_index", "edge_type", "edge_phi")
+        if all(prefix + name in state for name in names):
+            self._adopt(*(state[prefix + name].to(getattr(self, name)) for name in names))
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+
+    def extra_repr(self) -> str:
+        return f"num_labels={self.num_labels}, num_edges={len(self.edge_type)}"

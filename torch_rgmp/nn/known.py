@@ -1,0 +1,37 @@
+"""Labels that the user has confirmed (1) or rejected (0); NaN marks the rest."""
+
+import torch
+from torch import Tensor, nn
+
+CERTAIN = 30.0  # a logit whose sigmoid is 1 in float32
+
+
+def as_given(logits: Tensor, known: Tensor | None) -> Tensor:
+    """`logits`, with each known label set to certainty."""
+    if known is None:
+        return logits
+    return torch.where(known.isnan(), logits, (2 * known.to(logits.dtype) - 1) * CERTAIN)
+
+
+def check_known(known: Tensor, batch: int, num_labels: int) -> None:
+    """Refuse a `known` that would only broadcast."""
+    if known.shape != (batch, num_labels):
+        raise ValueError(f"known must have shape [{batch}, {num_labels}], got {list(known.shape)}")
+
+
+class KnownEmbedding(nn.Module):
+    """Adds one learned vector to the states of rejected labels, and another to confirmed ones."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(2, channels))
+
+    def forward(self, z: Tensor, known: Tensor) -> Tensor:
+        check_known(known, z.size(0), z.size(1))
+        flags = torch.stack([known == 0, known == 1], dim=-1).to(self.weight.dtype)
+        # The gain lets a few hundred small steps reach the size of a normalised state.
+        return z + flags @ (8 * self.weight)
+
+    def unused(self) -> Tensor:
+        """A zero that depends on the weight, since DistributedDataParallel wants all used."""
+        return 0 * self.weight.sum()

@@ -1,0 +1,153 @@
+"""Label message passing (LaMP), by Lanchantin, Sekhon and Qi."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torch_rgmp._checks import check_choice, check_count
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock
+from torch_rgmp.nn.known import KnownEmbedding, as_given
+from torch_rgmp.nn.readouts import LabelReadout
+
+
+class LaMPTrace(NamedTuple):
+    """What LaMP computed on the way to its prediction, over S steps.
+
+    Attributes:
+        logits: `[2S, B, L]`, after each feature-to-label and each label-to-label pass.
+        feature_attention: `[S, B, heads, L, T]`, from labels to tokens.
+        label_attention: `[S, B, heads, L, L]`, from each label (row) to the others.
+        tokens: `[B, T]`, the feature behind each token; -1 for padding and for the token that
+            stands for the whole row.
+    """
+
+    logits: Tensor
+    feature_attention: Tensor
+    label_attention: Tensor
+    tokens: Tensor
+
+
+class LaMP(nn.Module):
+    """Label embeddings that attend, in turn, to the input and to their neighbours in a graph.
+
+    Args:
+        in_features: Width of the input.
+        num_labels: Number of labels.
+        graph: `"el"` (no edges), `"fc"` (all edges), or a `LabelGraph`, whose edge types are
+            ignored. `LabelGraph.from_cooccurrence(y)` is the paper's `pr` graph.
+        channels: Width of tokens and label states.
+        num_steps: Rounds of feature-to-label and label-to-label messages.
+        encoder_layers: Self-attention layers over a row's words.
+        heads: Attention heads.
+        dropout: Rate after each attention and feed-forward block.
+        words: If true, each non-zero feature is a token; otherwise the whole row is one token.
+        max_tokens: A longer row keeps the words with the largest values.
+    """
+
+    allowed: Tensor | None
+
+    def __init__(
+        self,
+        in_features: int,
+        num_labels: int,
+        graph: LabelGraph | str = "fc",
+        channels: int = 512,
+        *,
+        num_steps: int = 2,
+        encoder_layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.2,
+        words: bool = False,
+        max_tokens: int = 512,
+    ) -> None:
+        super().__init__()
+        self.words = words
+        self.max_tokens = min(check_count("max_tokens", max_tokens), in_features)
+        self.register_buffer("allowed", _attention_mask(graph, num_labels))
+        spread = 1 / 8 if words else in_features**-0.5
+        self.features = nn.Parameter(torch.randn(in_features, channels) * spread)
+        self.row_token = nn.Parameter(torch.zeros(channels))
+        self.token_norm = nn.LayerNorm(channels)
+        self.labels = nn.Parameter(torch.randn(num_labels, channels))
+        steps = range(check_count("num_steps", num_steps))
+        self.encoder = nn.ModuleList(
+            CrossAttentionBlock(channels, channels, heads, dropout)
+            for _ in range(check_count("encoder_layers", encoder_layers, least=0))
+        )
+        self.from_features = nn.ModuleList(
+            CrossAttentionBlock(channels, channels, heads, dropout) for _ in steps
+        )
+        self.from_labels = nn.ModuleList(
+            SelfAttentionBlock(channels, heads, dropout) for _ in steps
+        )
+        self.known = KnownEmbedding(channels)
+        self.readout = LabelReadout(num_labels, channels)
+
+    def forward(self, x: Tensor, *, known: Tensor | None = None) -> Tensor:
+        """Logits `[B, L]` for `x [B, in_features]`; `known` is as for `RGMP`."""
+        return self.step_logits(x, known=known)[-1]
+
+    def step_logits(self, x: Tensor, *, known: Tensor | None = None) -> Tensor:
+        """The logits after every pass, `[2 * num_steps, B, L]`. Training averages their losses."""
+        return self._read(self._states(*self._tokens(x)[:2], known), known)
+
+    def trace(self, x: Tensor, *, known: Tensor | None = None) -> LaMPTrace:
+        """The intermediate predictions and the attention weights."""
+        tokens, mask, features = self._tokens(x)
+        states = self._states(tokens, mask, known)
+        steps = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
+        return LaMPTrace(
+            self._read(states, known),
+            torch.stack([f.weights(states[2 * i], tokens, mask) for i, (f, _) in steps]),
+            torch.stack([g.weights(states[2 * i + 1], self.allowed) for i, (_, g) in steps]),
+            features,
+        )
+
+    def _tokens(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Encoded tokens `[B, T, d]`, which of them are real, and their feature indices."""
+        x = x if x.layout == torch.strided else x.to_dense()
+        features = torch.full_like(x[:, :1], -1, dtype=torch.long)
+        mask = features < 0
+        if self.words:
+            length = self.max_tokens
+            if not torch.compiler.is_compiling():
+                length = min(length, int(x.count_nonzero(dim=1).max()))
+            values, words = x.abs().topk(length, dim=1)
+            embedded = nn.functional.embedding(words, self.features)
+            # The row's own token gives an empty row something to attend to.
+            tokens = torch.cat([self.row_token.expand(x.size(0), 1, -1), embedded], dim=1)
+            mask = torch.cat([mask, values > 0], dim=1)
+            features = torch.cat([features, words.masked_fill(values == 0, -1)], dim=1)
+        else:
+            tokens = (x @ self.features + self.row_token)[:, None]
+        tokens = self.token_norm(tokens)
+        for block in self.encoder:
+            tokens = block(tokens, tokens, mask)
+        return tokens, mask, features
+
+    def _states(self, tokens: Tensor, mask: Tensor, known: Tensor | None) -> list[Tensor]:
+        start = self.labels.expand(tokens.size(0), -1, -1)
+        states = [start + self.known.unused() if known is None else self.known(start, known)]
+        for from_features, from_labels in zip(self.from_features, self.from_labels, strict=True):
+            states.append(from_features(states[-1], tokens, mask))
+            states.append(from_labels(states[-1], self.allowed))
+        return states
+
+    def _read(self, states: list[Tensor], known: Tensor | None) -> Tensor:
+        return as_given(torch.stack([self.readout(state) for state in states[1:]]), known)
+
+
+def _attention_mask(graph: LabelGraph | str, num_labels: int) -> Tensor | None:
+    if isinstance(graph, LabelGraph):
+        if graph.num_nodes != num_labels:
+            raise ValueError(f"the graph has {graph.num_nodes} labels, not {num_labels}")
+        allowed = torch.eye(num_labels, dtype=torch.bool)
+        source, target = graph.edge_index.cpu()
+        allowed[target, source] = True
+        return allowed
+    if graph == "pr":
+        raise ValueError('the "pr" graph needs labels: pass LabelGraph.from_cooccurrence(y)')
+    fully_connected = check_choice("graph", graph, ("el", "fc")) == "fc"
+    return None if fully_connected else torch.eye(num_labels, dtype=torch.bool)

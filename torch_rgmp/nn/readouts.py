@@ -1,0 +1,34 @@
+"""From label states `[B, L, d]` to logits `[B, L]`."""
+
+import torch
+from torch import Tensor, nn
+
+from torch_rgmp._memory import check_parameters_fit
+
+
+class FlatReadout(nn.Linear):
+    """The paper's readout: every logit sees every label's state. Grows as labels squared."""
+
+    def __init__(self, num_labels: int, channels: int) -> None:
+        check_parameters_fit(
+            num_labels**2 * channels,
+            f"the flat readout for {num_labels:,} labels",
+            'pass readout="label"',
+        )
+        super().__init__(num_labels * channels, num_labels)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return super().forward(z.flatten(-2))
+
+
+class LabelReadout(nn.Module):
+    """One vector per label, applied to that label's state. Linear in the number of labels."""
+
+    def __init__(self, num_labels: int, channels: int) -> None:
+        super().__init__()
+        bound = channels**-0.5
+        self.weight = nn.Parameter(torch.empty(num_labels, channels).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(num_labels))
+
+    def forward(self, z: Tensor) -> Tensor:
+        return (z * self.weight).sum(-1) + self.bias

@@ -1,0 +1,75 @@
+"""The whole model: encoder, label dependency module, readout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch_rgmp._checks import check_choice
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn.known import KnownEmbedding, as_given
+from torch_rgmp.nn.ldm import LabelDependencyModule
+from torch_rgmp.nn.lift import Lift
+from torch_rgmp.nn.readouts import FlatReadout, LabelReadout
+
+
+class RGMP(nn.Module):
+    """Relation guided message passing on top of any encoder.
+
+    Args:
+        encoder: A module that returns label states `[B, L, channels]`, or one vector per row,
+            `[B, h]`. From a vector the model makes the states itself, and also a direct linear
+            path to the logits. It learns `h` on its first call, unless the encoder has an
+            `out_shape` attribute such as `(h,)`.
+        graph: The label graph.
+        channels: Size of each label's state.
+        num_layers: Rounds of message passing.
+        readout: `"flat"`, the paper's, whose size grows as L squared, or `"label"`, linear in L.
+        **options: The keyword arguments of `LabelDependencyModule`.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        graph: LabelGraph,
+        channels: int = 64,
+        *,
+        num_layers: int = 3,
+        readout: str = "flat",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.accepts_sparse = getattr(encoder, "accepts_sparse", False)
+        self.ldm = LabelDependencyModule(channels, graph, num_layers, **options)
+        flat = check_choice("readout", readout, ("flat", "label")) == "flat"
+        self.readout = (FlatReadout if flat else LabelReadout)(graph.num_nodes, channels)
+        self.known = KnownEmbedding(channels)
+        self.lift = Lift(graph.num_nodes, channels)
+        if isinstance(shape := getattr(encoder, "out_shape", None), tuple):
+            self.lift(torch.zeros(1, *shape))
+
+    def forward(self, *args: Any, known: Tensor | None = None, **kwargs: Any) -> Tensor:
+        """Logits `[B, L]`. All arguments but `known` go to the encoder.
+
+        `known [B, L]` holds 1 for a confirmed label, 0 for a rejected one and NaN elsewhere. It
+        informs the other labels if training revealed labels too; see `TrainConfig.reveal`.
+        """
+        return self.decode(self.encode(*args, **kwargs), known)
+
+    def encode(self, *args: Any, **kwargs: Any) -> Tensor:
+        """The part of `forward` that comes before the graph."""
+        return self.encoder(*args, **kwargs)
+
+    def decode(
+        self, encoded: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """The rest of `forward`. `edge_weight [E]` scales the graph's edges."""
+        z, direct = self.lift(encoded)
+        z = z if known is None else self.known(z, known)
+        logits = self.readout(self.ldm(z, edge_weight))
+        if direct is not None:
+            logits = logits + direct
+        if known is None and self.training:
+            logits = logits + self.known.unused()
+        return as_given(logits, known)

@@ -1,0 +1,72 @@
+"""Running a numba kernel on as many threads as torch uses."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+# numba's fallback thread pool aborts the process if two threads enter it at once.
+_pool = threading.Lock()
+
+# Waking the other threads costs about as much as this many multiply-adds.
+_WORK_PER_THREAD = 1 << 19
+
+
+def worker_count(work: int) -> int:
+    """How many threads to use for `work` multiply-adds."""
+    return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Like `torch.empty`, but in huge pages when large.
+
+    glibc maps every block of 32 MiB or more afresh, and faulting it in 4 KiB at a time took ten
+    times as long as filling it. numpy asks Linux for huge pages; torch does not.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < 1 << 25:
+        return torch.empty(tuple(shape), dtype=dtype, device="cpu")
+    block = np.empty(size + 64, np.uint8)
+    start = -block.ctypes.data % 64
+    storage = torch.from_numpy(block[start : start + size]).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape))
+
+
+def launch(
+    share: Callable[..., None], threaded: Callable[..., None], workers: int, *args: Any
+) -> None:
+    """Run `share(worker, workers, args)` for each worker; `threaded` is its `prange` loop.
+
+    Tensors arrive as arrays over the same memory. One worker never touches the thread pool, which
+    keeps the kernels usable in forked data-loader processes.
+    """
+    packed = tuple(arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args)
+    if workers == 1:
+        share(0, 1, packed)
+        return
+    with _pool:
+        threads, before = torch.get_num_threads(), numba.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        try:
+            threaded(workers, packed)
+        finally:
+            numba.set_num_threads(before)
+            if torch.get_num_threads() != threads:  # the two can share one OpenMP runtime
+                torch.set_num_threads(threads)
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit` with its code cached on disk, or in memory only if nowhere is writable."""
+
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+        except RuntimeError:
+            return numba.njit(nogil=True, error_model="numpy", **options)(function)
+
+    return compile_lazily

@@ -1,0 +1,49 @@
+"""Equation 9 as it reads. Slow; every back end is tested against it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def _compose(x: Tensor, state: Tensor, composition: str) -> Tensor:
+    if composition == "mult":
+        return x * state
+    if composition == "sub":
+        return x - state
+    return torch.stack([(x * state.roll(-k)).sum(-1) for k in range(x.size(-1))], dim=-1)
+
+
+def reference(
+    x: Tensor,  # [..., L, d_in]
+    edge_index: Tensor,  # [2, E]
+    edge_type: Tensor,  # [E]
+    weight: Tensor,  # [2, d_in, d_out]
+    root: Tensor,  # [d_in, d_out]
+    rel: Tensor,  # [R, d_in]
+    activations: Sequence[str] = ("pull", "push"),
+    composition: str = "mult",
+    aggr: str = "sum",
+    edge_weight: Tensor | None = None,  # [E]
+) -> Tensor:  # [..., L, d_out]
+    """The layer's output, from one dense adjacency matrix per relation and direction."""
+    num_nodes = x.size(-2)
+    source, target = edge_index
+    scale = x.new_ones(len(source)) if edge_weight is None else edge_weight
+    out = x @ root
+    for relation, activation in enumerate(activations):
+        for direction, oriented in enumerate([target > source, target < source]):
+            chosen = oriented & (edge_type == relation)
+            adjacency = x.new_zeros(num_nodes, num_nodes).index_put(
+                (target[chosen], source[chosen]), scale[chosen], accumulate=True
+            )
+            if aggr == "mean":
+                count = torch.bincount(target[chosen], minlength=num_nodes)
+                adjacency = adjacency / count.clamp(min=1)[:, None]
+            total = adjacency @ _compose(x, rel[relation], composition) @ weight[direction]
+            if activation == "pull":
+                total = total.relu()
+            elif activation == "push":
+                total = -(-total).relu()
+            out = out + total
+    return out
