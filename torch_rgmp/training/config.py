@@ -1,0 +1,96 @@
+"""The settings of one training run."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torch_rgmp._checks import check_choice, check_count, check_number
+from torch_rgmp.metrics import METRICS
+from torch_rgmp.nn.losses import LOSSES
+
+_RESTART_EPOCHS = 10
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """Settings for `train`. The defaults are the RGMP paper's recipe.
+
+    Attributes:
+        max_epochs: The most passes over the training rows.
+        batch_size: Rows per update, over all processes together.
+        learning_rate: Adam's peak rate.
+        weight_decay: The L2 penalty, added to the gradient.
+        decoupled: Whether to decay the weight matrices directly instead, as AdamW does.
+        schedule: `"restarts"` (cosine annealing, restarted every 10 epochs), `"one_cycle"`
+            (warm up, then anneal to 0 by `max_epochs` or `max_time`) or `"constant"`.
+        patience: Stop when no validation measure has improved by 0.01% in this many epochs, and
+            go back to the best epoch. With `None`, run on and keep the last.
+        monitor: What picks the best epoch: `"loss"`, or one of `metrics.METRICS` at its best
+            threshold. With `"loss"`, the metrics are not computed.
+        loss: `"bce"` or `"asl"`. It is summed over labels and averaged over rows.
+        pos_weight: A factor on the loss of positive cells: a number, or one per label.
+        reveal: The share of rows in which some labels are passed to the model as `known`.
+        max_time: Seconds after which to stop, with the best model so far.
+        device: Where to train; by default CUDA if there is one.
+        precision: `"float32"`, `"bfloat16"` (mixed), or `"auto"`: mixed on CUDA devices that
+            support it.
+        compile: Whether to use `torch.compile`, with CUDA graphs on CUDA.
+        checkpoint: A file that is written after each epoch, and resumed from if it exists.
+        seed: Seeds the order of rows, dropout and revealing. The global generators are restored.
+        verbose: Whether to show a progress bar on stderr.
+        name: The progress bar's title.
+    """
+
+    max_epochs: int = 50
+    batch_size: int = 128
+    learning_rate: float = 5e-4
+    weight_decay: float = 1e-5
+    decoupled: bool = False
+    schedule: str = "restarts"
+    patience: int | None = 5
+    monitor: str = "example_f1"
+    loss: str = "bce"
+    pos_weight: Any = None
+    reveal: float = 0.0
+    max_time: float | None = None
+    device: Any = None
+    precision: str = "auto"
+    compile: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
+    seed: int = 0
+    verbose: bool = True
+    name: str = "training"
+
+    def __post_init__(self) -> None:
+        check_count("max_epochs", self.max_epochs)
+        check_count("batch_size", self.batch_size)
+        check_number("learning_rate", self.learning_rate)
+        check_number("weight_decay", self.weight_decay, zero=True)
+        check_choice("schedule", self.schedule, ("restarts", "one_cycle", "constant"))
+        check_choice("monitor", self.monitor, ("loss", *METRICS))
+        check_choice("loss", self.loss, LOSSES)
+        check_number("reveal", self.reveal, below=1, zero=True)
+        check_choice("precision", self.precision, ("auto", "float32", "bfloat16"))
+        check_count("seed", self.seed, least=0)
+        if self.patience is not None:
+            check_count("patience", self.patience)
+        if self.max_time is not None:
+            check_number("max_time", self.max_time)
+        if self.pos_weight is not None:
+            for value in np.ravel(self.pos_weight).tolist():
+                check_number("pos_weight", value)
+
+    def rate(self, epochs: float, time_used: float) -> float:
+        """The learning rate after `epochs` epochs and the share `time_used` of `max_time`."""
+        if self.schedule == "constant":
+            return self.learning_rate
+        if self.schedule == "restarts":
+            phase = epochs % _RESTART_EPOCHS / _RESTART_EPOCHS
+        else:
+            done = min(1.0, max(epochs / self.max_epochs, time_used))
+            phase = 1 - done / _WARM_UP if done < _WARM_UP else (done - _WARM_UP) / (1 - _WARM_UP)
+        return self.learning_rate * (1 + math.cos(math.pi * phase)) / 2
