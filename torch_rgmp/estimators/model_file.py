@@ -1,0 +1,129 @@
+"""The model file: safetensors, with everything that is not a tensor as JSON in its header."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from torch_rgmp import __version__
+from torch_rgmp._atomic import atomic_path
+from torch_rgmp.graph import LabelGraph, Relation
+
+FORMAT = "torch_rgmp"
+FORMAT_VERSION = 1
+
+_EDGES = ("edge_index", "edge_type", "edge_phi")
+_GRAPH_FIELDS = ("label_names", "relation_names", "activations", "constraints")
+# These describe one machine or hold code, so they are not stored.
+_UNSTORED = ("encoder", "device", "checkpoint")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Relation):
+        return asdict(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.random.RandomState):
+        return None
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a parameter of type {type(value).__name__} cannot be stored")
+
+
+def _checksum(tensors: dict[str, Tensor], header: str) -> str:
+    value = zlib.crc32(header.encode())
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
+    return str(value)
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted classifier."""
+    graph = estimator.graph_
+    tensors = {f"model.{name}": value for name, value in estimator.model_.state_dict().items()}
+    tensors |= {f"graph.{name}": graph[name] for name in _EDGES}
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    tensors = {
+        k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in tensors.items()
+    }
+    params = {k: v for k, v in estimator.get_params(deep=False).items() if k not in _UNSTORED}
+    given = params.pop("graph") if isinstance(params["graph"], LabelGraph) else None
+    contents = {
+        "estimator": estimator._stored_as,
+        "params": params,
+        "given_relations": None if given is None else given.num_relations,
+        "spec": estimator._spec,
+        "graph": {name: graph[name] for name in _GRAPH_FIELDS},
+        "cuts": getattr(graph, "cuts", None),
+        "features": estimator.features_.state(),
+        "rules": estimator.rules_.state(),
+        "history": estimator.history_,
+    }
+    header = json.dumps(contents, default=_plain)
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "written_by": __version__,
+        "contents": header,
+        "crc32": _checksum(tensors, header),
+    }
+    with atomic_path(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # the user's umask, which safetensors does not follow
+        try:
+            save_file(tensors, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+        temporary.chmod(mode)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A file's checked header and tensors."""
+    with open(path, "rb"):  # Python's errors for a missing or unreadable file are the clearer ones
+        pass
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError(f"{path} is a safetensors file, but not a torch_rgmp model")
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format version {metadata['format_version']}, and this torch_rgmp "
+                    f"reads up to {FORMAT_VERSION}: upgrade torch_rgmp"
+                )
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, KeyError) as error:
+        raise ValueError(f"{path} is not a torch_rgmp model, or is truncated ({error})") from None
+    if _checksum(tensors, metadata.get("contents", "")) != metadata.get("crc32"):
+        raise ValueError(f"{path} is damaged: its checksum does not match its contents")
+    return json.loads(metadata["contents"]), tensors
+
+
+def stored_graph(contents: dict[str, Any], tensors: dict[str, Tensor]) -> LabelGraph:
+    """The model's graph."""
+    graph = LabelGraph(*(tensors[f"graph.{name}"] for name in _EDGES), **contents["graph"])
+    graph.cuts = contents["cuts"] and tuple(contents["cuts"])
+    return graph
+
+
+def stored_params(contents: dict[str, Any], graph: LabelGraph) -> dict[str, Any]:
+    """The constructor's arguments, so that the loaded estimator can be cloned and refitted."""
+    params = dict(contents["params"])
+    if params.get("percentiles") is not None:
+        params["percentiles"] = tuple(params["percentiles"])
+    if relations := params.get("relations"):
+        relations = [relations] if isinstance(relations, dict) else relations
+        params["relations"] = [Relation(**relation) for relation in relations]
+    if (count := contents["given_relations"]) is not None:
+        params["graph"] = given = graph.edge_subgraph(graph.edge_type < count)
+        for name in _GRAPH_FIELDS[1:]:
+            given[name] = graph[name][:count]
+    return params

@@ -1,0 +1,1 @@
+"""The default recipe: several experts score the labels, and the label graph reconciles them."""
