@@ -42,6 +42,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         label_names_: The name of each label; its index as text if `y` had no names.
         rules_: The `DecisionRules`.
         history_: One record per epoch and stage of training.
+        metadata_: A dict for your own notes, in JSON's types, which `save` stores.
         classes_: `[L, 2]`, each row 0 and 1.
         n_features_in_: The number of columns of `X`.
         feature_names_in_: Their names, if `X` was a DataFrame.
@@ -195,6 +196,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             vars(self).pop(name, None)
         self.model_, self.graph_, self.rules_, self.history_ = model.eval(), graph, rules, history
         self._spec, self.features_ = spec, features
+        self.metadata_: dict[str, Any] = {}
         self.label_names_ = list(graph.label_names)
         self.classes_ = np.tile([0, 1], (graph.num_nodes, 1))
         if features.width is not None:

@@ -59,4 +59,5 @@ def load(
     estimator._adopt(
         model.to(pick_device(device)), spec, graph, features, rules, contents["history"]
     )
+    estimator.metadata_ = contents["metadata"]
     return estimator

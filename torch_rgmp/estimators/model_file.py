@@ -65,6 +65,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "cuts": getattr(graph, "cuts", None),
         "features": estimator.features_.state(),
         "rules": estimator.rules_.state(),
+        "metadata": estimator.metadata_,
         "history": estimator.history_,
     }
     header = json.dumps(contents, default=_plain)
