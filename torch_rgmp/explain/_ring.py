@@ -1,0 +1,44 @@
+"""Labels on a ring, where no name can cover another, and edges across it."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.cluster import hierarchy
+
+
+def ring_order(names: Sequence[str], pairs: pd.DataFrame) -> list[str]:
+    """`names` in an order that keeps labels that pull together, or are declared related, close."""
+    if len(names) < 3:
+        return list(names)
+    index = pd.Index(names)
+    source, target = index.get_indexer(pairs["source"]), index.get_indexer(pairs["target"])
+    closeness = np.where(pairs["relation"].isin(["pull", "push"]), pairs["phi"].clip(lower=0), 0.3)
+    inside = (source >= 0) & (target >= 0)
+    near = np.zeros((len(names), len(names)))
+    np.maximum.at(near, (source[inside], target[inside]), closeness[inside])
+    distances = (1 - np.maximum(near, near.T))[np.triu_indices(len(names), 1)].clip(min=0)
+    tree = hierarchy.linkage(distances, "average", optimal_ordering=True)
+    return [names[i] for i in hierarchy.leaves_list(tree)]
+
+
+def draw_edge(
+    axes: Any, start: np.ndarray, bend: np.ndarray, end: np.ndarray, *, arrow: bool, **style: Any
+) -> None:
+    """A curve from `start` to `end` that leans towards `bend`."""
+    path, patches = import_module("matplotlib.path").Path, import_module("matplotlib.patches")
+    curve = path([start, bend, end], [path.MOVETO, path.CURVE3, path.CURVE3])
+    axes.add_patch(patches.PathPatch(curve, fill=False, **style))
+    if arrow:  # drawn apart, because a dashed line would break up its head
+        head = patches.FancyArrowPatch(
+            end + 1e-3 * (bend - end),
+            end,
+            arrowstyle="-|>,head_length=1,head_width=0.45",
+            mutation_scale=6 + 2 * style["linewidth"],
+            shrinkA=0,
+            shrinkB=0,
+        )
+        head.set(color=style["color"], zorder=style.get("zorder", 1))
+        axes.add_patch(head)

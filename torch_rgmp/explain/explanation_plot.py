@@ -1,0 +1,132 @@
+"""The picture of one prediction, after figure 5 of the RGMP paper."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from torch_rgmp._checks import check_count
+from torch_rgmp.explain import _style
+from torch_rgmp.explain._pairs import pairs_of
+from torch_rgmp.explain._ring import draw_edge, ring_order
+from torch_rgmp.explain.attribution import Explanation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def plot_explanation(
+    explanation: Explanation, *, true_labels: Iterable[str] | None = None, sources: int = 2
+) -> "Figure":
+    """Draw the subgraph of a row's labels, beside their probabilities with and without the graph.
+
+    The strongest edges into each explained label are arrows, marked with their effect on its logit.
+    The other edges among the labels shown are thin lines.
+
+    Args:
+        explanation: From `RGMPClassifier.explain`.
+        true_labels: The names of the row's true labels, which are then shown and starred.
+        sources: How many of each explained label's strongest edges to draw as arrows.
+    """
+    table = explanation.all_labels
+    true = _style.checked_labels(true_labels, list(table.index))
+    arrows = explanation.edges.groupby("label").head(check_count("sources", sources))
+    names = list(dict.fromkeys([*explanation.labels.index, *true, *arrows["source"]]))
+    if not names:
+        raise ValueError("the explanation has no labels to draw, since all of them are known")
+    names.sort(key=lambda name: -table.at[name, "probability"])
+
+    figure = _style.new_figure(13, max(5.0, 1.6 + 0.4 * len(names)))
+    left, right = figure.subfigures(1, 2, width_ratios=[1.45, 1])
+    _draw_subgraph(left, explanation, names, arrows, true)
+    _draw_probabilities(right, table.loc[names], true)
+    return _style.finished(figure)
+
+
+def _places(names: list[str]) -> dict[str, np.ndarray]:
+    """Down the right of an oval and up its left, evenly in height so that names stay apart."""
+    half = (len(names) + 1) // 2
+    heights = np.linspace(0.9, -0.9, half) if half > 1 else np.zeros(1)
+    right = np.column_stack([np.sqrt(1 - heights**2), heights])
+    return dict(zip(names, [*right, *-right], strict=False))
+
+
+def _draw_subgraph(
+    panel: Any, explanation: Explanation, names: list[str], arrows: pd.DataFrame, true: list[str]
+) -> None:
+    axes = panel.add_subplot(xlim=(-1.08, 1.08), ylim=(-1.02, 1.02))
+    axes.set_axis_off()
+    panel.suptitle("Edges among these labels, and their effect on the logit")
+    pairs = pairs_of(explanation.graph)
+    pairs = pairs[pairs["source"].isin(names) & pairs["target"].isin(names)]
+    places = _places(ring_order(names, pairs))
+    lines = _style.relation_lines(explanation.graph.relation_names)
+
+    measured = {frozenset(ends) for ends in zip(arrows["source"], arrows["label"], strict=True)}
+    for edge in pairs.itertuples():
+        if frozenset((edge.source, edge.target)) not in measured:
+            ends = np.array([places[edge.source], places[edge.target]])
+            axes.plot(*ends.T, linewidth=0.7, alpha=0.3, zorder=1, **lines[edge.relation])
+    _draw_arrows(axes, arrows, places, lines)
+    for name, place in places.items():
+        explained = name in explanation.labels.index
+        fill = _style.BLACK if explained else "white"
+        axes.scatter(*place, s=110, color=fill, edgecolor=_style.BLACK, zorder=4)
+        axes.annotate(
+            _style.marked(name, true),
+            place,
+            (np.copysign(10, place[0]), 0),
+            textcoords="offset points",
+            ha="left" if place[0] > 0 else "right",
+            va="center",
+            fontweight="bold" if explained else "normal",
+        )
+
+    handles = [
+        _style.legend_line(_style.shown(name), linewidth=2, **lines[name])
+        for name in pairs["relation"].unique()
+    ]
+    dot = {"color": _style.BLACK, "linestyle": "", "markersize": 9}
+    handles.append(_style.legend_line("explained label", marker="o", **dot))
+    handles += [_style.legend_line("true label", marker="*", **dot)] * bool(true)
+    panel.legend(
+        handles=handles, loc="outside lower center", ncols=4, frameon=False, handlelength=3
+    )
+
+
+def _draw_arrows(
+    axes: Any, arrows: pd.DataFrame, places: dict[str, np.ndarray], lines: dict[str, Any]
+) -> None:
+    largest, taken = max(arrows["effect"].abs().max(), 1e-9), list(places.values())
+    along = np.linspace(0.7, 0.25, 10)[:, None]
+    for edge in arrows[arrows["source"] != arrows["label"]].itertuples():
+        start, end, line = places[edge.source], places[edge.label], lines[edge.relation]
+        way = (end - start) / np.linalg.norm(end - start)
+        # Towards the middle, and to one side so that an edge and its reverse part.
+        bend = 0.3 * (start + end) + 0.17 * np.array([way[1], -way[0]])
+        end = end + 0.05 * (bend - end) / np.linalg.norm(bend - end)
+        width = 1 + 2.5 * abs(edge.effect) / largest
+        draw_edge(axes, start, bend, end, arrow=True, linewidth=width, zorder=2, **line)
+
+        curve = (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end
+        room = np.abs((curve[:, None] - np.array(taken)) / [0.3, 0.13]).max(2).min(1)
+        taken.append(curve[room.clip(max=1).argmax()])
+        box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": line["color"]}
+        text = f"{edge.effect:+.{2 if largest >= 0.1 else 3}f}"
+        axes.text(*taken[-1], text, ha="center", va="center", fontsize=8.5, bbox=box, zorder=5)
+
+
+def _draw_probabilities(panel: Any, table: pd.DataFrame, true: list[str]) -> None:
+    axes, rows = panel.add_subplot(), np.arange(len(table))
+    panel.suptitle("Probability")
+    for column, label, color, shift in (
+        ("probability", "with the graph", _style.BLUE, -0.2),
+        ("without_graph", "without it", _style.GREY, 0.2),
+    ):
+        bars = axes.barh(rows + shift, table[column], 0.4, color=color, label=label)
+        axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8.5)
+    axes.set_yticks(rows, [_style.marked(name, true) for name in table.index])
+    axes.set(xlim=(0, 1.08), ylim=(len(table) - 0.4, -0.6))
+    axes.spines[["top", "right"]].set_visible(False)
+    panel.legend(loc="outside lower center", ncols=2, frameon=False)

@@ -1,0 +1,108 @@
+"""The picture of a whole label graph."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from torch_rgmp._checks import check_count
+from torch_rgmp.explain import _style
+from torch_rgmp.explain._pairs import pairs_of
+from torch_rgmp.explain._ring import draw_edge, ring_order
+from torch_rgmp.graph import LabelGraph
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_INCHES_PER_NAME, _INCHES_PER_CHARACTER = 0.145, 0.068
+
+
+def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int = 200) -> "Figure":
+    """Draw the labels on a ring, with those that pull together side by side.
+
+    Args:
+        graph: The label graph, such as a classifier's `graph_`.
+        per_label: How many of each label's strongest pulls, and of its strongest pushes, to draw;
+            `None` for all. Declared relations are always drawn.
+        max_labels: Of more labels than this, those with declared relations and then those with the
+            strongest edges are drawn. The title says how much is left out.
+    """
+    pairs = pairs_of(graph)
+    declared = ~pairs["relation"].isin(graph.relation_names[:2])
+    pairs["strength"] = pairs["phi"].abs().mask(declared, np.inf)
+    names = _strongest_labels(graph, pairs, check_count("max_labels", max_labels))
+    inside = pairs[pairs["source"].isin(names) & pairs["target"].isin(names)]
+    names = ring_order(names, inside)
+    drawn = inside if per_label is None else _thinned(inside, check_count("per_label", per_label))
+
+    radius = max(2.0, len(names) * _INCHES_PER_NAME / (2 * np.pi))
+    font = 8 if len(names) > 50 else 10
+    reach = (
+        radius + 0.2 + _INCHES_PER_CHARACTER * font / 8 * max(len(_style.shown(n)) for n in names)
+    )
+    figure = _style.new_figure(max(6.5, 2 * reach), 2 * reach + 0.8)
+    axes = figure.add_subplot(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    axes.set_axis_off()
+    places = _draw_names(axes, names, radius, font)
+
+    lines, handles = _style.relation_lines(graph.relation_names), []
+    for relation, edges in drawn.groupby("relation", sort=False):
+        is_declared, top = np.isinf(edges["strength"].iloc[0]), edges["strength"].max()
+        for edge in edges.itertuples():
+            share = 0.4 if is_declared or not top else edge.strength / top
+            start, end = places[edge.source], places[edge.target]
+            bend = (start + end) / 2 * 0.72 * (1 - np.linalg.norm(start - end) / (2 * radius))
+            # Pushes join labels far apart, and would otherwise hide the rest.
+            faint = relation == "push" and len(edges) > 40
+            style = {"linewidth": 0.5 + (1.2 if faint else 2.2) * share, **lines[relation]}
+            style |= {"alpha": 0.25 + 0.6 * share if faint else 0.9, "zorder": 1 if faint else 2}
+            draw_edge(axes, start, bend, end, arrow=edge.directed, **style)
+        widest = edges["phi"].iloc[0]
+        label = _style.shown(relation) + (f" (widest: phi {widest:+.2f})" if widest else "")
+        handles.append(_style.legend_line(label, linewidth=2, **lines[relation]))
+    if handles:
+        figure.legend(
+            handles=handles, loc="outside lower center", ncols=3, frameon=False, handlelength=3.5
+        )
+    title = f"{_part(len(names), graph.num_nodes)} labels and {_part(len(drawn), len(pairs))} pairs"
+    if len(drawn) < len(inside):
+        title += f"\neach label's strongest {per_label} of each sign"
+    figure.suptitle(title)
+    return _style.finished(figure)
+
+
+def _part(some: int, total: int) -> str:
+    return f"{total:,}" if some == total else f"{some:,} of {total:,}"
+
+
+def _by_end(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Each pair twice, once under each of its labels, strongest first."""
+    ends = pd.concat([pairs.assign(label=pairs[end]) for end in ("source", "target")])
+    return ends.sort_index().sort_values("strength", ascending=False, kind="stable")
+
+
+def _strongest_labels(graph: LabelGraph, pairs: pd.DataFrame, most: int) -> list[str]:
+    return list(dict.fromkeys([*_by_end(pairs)["label"].unique(), *graph.label_names]))[:most]
+
+
+def _thinned(pairs: pd.DataFrame, per_label: int) -> pd.DataFrame:
+    best = _by_end(pairs).groupby(["label", "relation"]).head(per_label)
+    return pairs[pairs.index.isin(best.index) | np.isinf(pairs["strength"])]
+
+
+def _draw_names(axes: Any, names: list[str], radius: float, font: int) -> dict[str, np.ndarray]:
+    angles = 90 - 360 * (np.arange(len(names)) + 0.5) / len(names)
+    points = radius * np.column_stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))])
+    axes.scatter(*points.T, s=10, color=_style.BLACK, zorder=3)
+    for name, angle, point in zip(names, angles, points, strict=True):
+        on_right = angle >= -90
+        axes.text(
+            *point * (1 + 0.08 / radius),
+            _style.shown(name),
+            rotation=angle if on_right else angle + 180,
+            rotation_mode="anchor",
+            ha="left" if on_right else "right",
+            va="center",
+            fontsize=font,
+        )
+    return dict(zip(names, points * (1 - 0.03 / radius), strict=True))
