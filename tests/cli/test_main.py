@@ -1,0 +1,114 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torch_rgmp
+from torch_rgmp import metrics
+from torch_rgmp.cli import _options, graph
+from torch_rgmp.cli._console import Console
+
+ENV = os.environ | {"PYTHONPATH": str(Path(torch_rgmp.__file__).parents[1])}
+
+
+def test_help_and_usage_errors_import_nothing_heavy():
+    code = """
+import sys
+from torch_rgmp.cli import main
+for command in ([], ["fit"], ["predict"], ["evaluate"], ["explain"], ["graph"], ["compare"]):
+    assert main([*command, "--help"]) == 0
+assert main(["fit", "a.csv", "-o", "no/such/folder/m"]) == 1
+assert not {"torch", "pandas", "sklearn", "numpy"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], env=ENV, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("usage: rgmp") == 7
+
+
+def test_the_listed_metrics_are_the_librarys():
+    assert _options.METRICS == metrics.METRICS
+
+
+@pytest.mark.parametrize(
+    "args", [[], ["tag"], ["fit", "a.csv"], ["predict", "m", "a.csv", "--top-k", "0"]]
+)
+def test_wrong_usage_is_one_line(rgmp, args):
+    result = rgmp(*args)
+    assert result.status == 2 and result.err == result.error + "\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("set decimal='.' or decimal=','", "set --decimal '.' or --decimal ','"),
+        ("a.csv: decimal must be '.'", "a.csv: --decimal must be '.'"),
+        ("set header_row=3 if\nit is", "set --header-row 3 if it is"),
+        ("a.csv: labels= asks for 'x decimal=1'", "a.csv: --labels asks for 'x decimal=1'"),
+        ("or set quoting=False if", "or set --no-quoting if"),
+        ("lower learning_rate, and look", "lower --learning-rate, and look"),
+        ("in/decimal=1/header_row.csv: no labels", "in/decimal=1/header_row.csv: no labels"),
+        ("the labels must be a decimal", "the labels must be a decimal"),
+    ],
+)
+def test_keywords_become_flags(message, expected):
+    names = ("decimal", "header_row", "labels", "learning_rate")
+    assert Console({n: f"--{n.replace('_', '-')}" for n in names}).reworded(message) == expected
+
+
+def test_a_reader_warning_is_one_line_with_flags(rgmp):
+    Path("a.csv").write_bytes("x,tags\n1,café;b\n2,b\n3,c\n".encode("cp1252"))
+    result = rgmp("graph", "a.csv", "--labels", "tags", "--quiet")
+    assert result.status == 0 and "café" in result.out
+    assert result.err == (
+        "rgmp: warning: a.csv, line 2: not UTF-8, so the file is read as Windows-1252; "
+        "set --encoding if it is not\n"
+    )
+
+
+def test_a_traceback_comes_on_request_and_for_a_bug(rgmp, monkeypatch):
+    with pytest.raises(ValueError, match="no such file"):
+        rgmp("graph", "absent.csv", "--traceback")
+    monkeypatch.setattr(graph, "run", lambda *_: {}["bug"])
+    with pytest.raises(KeyError):
+        rgmp("graph", "absent.csv")
+
+
+def test_an_ascii_locale_and_a_closed_pipe(model, folder, tmp_path):
+    header, *rows = (folder / "test.csv").read_text("utf-8").splitlines(keepends=True)
+    (tmp_path / "long.csv").write_text(header + "".join(rows) * 500, "utf-8")
+    code = f"""
+import sys
+from torch_rgmp.cli import main
+assert main(["graph", {str(model)!r}, "-q"]) == 0
+sys.exit(main(["predict", {str(model)!r}, "long.csv", "--probabilities"]))
+"""
+    env = ENV | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, env=env, **pipes) as process:
+        seen = b""
+        while (line := process.stdout.readline()) and not line.startswith(b"id,"):
+            seen += line
+        process.stdout.close()
+        errors = process.stderr.read()
+    assert (process.returncode, errors) == (141, b"")
+    assert rb"caf\xe9" in seen and "café".encode() in line
+
+
+def test_under_torchrun_one_process_speaks(folder, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    args = ["fit", folder / "small.csv", "--labels", "topics", "-o", "m", "--device", "cpu"]
+    quick = ["--model", "paper", "--channels", "8", "--max-epochs", "1"]
+    done = subprocess.run(
+        [*launch, "--local-addr=127.0.0.1", "-m", "torch_rgmp.cli", *args, *quick],
+        cwd=tmp_path,
+        env=ENV,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("45 rows") == done.stderr.count("wrote m") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+    assert len(torch_rgmp.load(tmp_path / "m").history_) == 1

@@ -1,0 +1,91 @@
+"""The baseline of `rgmp compare`."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from torch_rgmp._labels import label_matrix
+from torch_rgmp.estimators import DecisionRules
+from torch_rgmp.estimators.scaler import FeatureScaler
+from torch_rgmp.estimators.stack.experts import _scaled_rows
+from torch_rgmp.metrics import scores
+
+_FOLDS = 3
+_STEP, _MOST_STEPS = 4.0, 5  # the search for C multiplies or divides it by 4, up to five times
+
+
+class LinearBaseline:
+    """A logistic regression per label, with its penalty and decision rules tuned on inner folds.
+
+    Args:
+        rival: A classifier fitted on the same rows, whose features, metric, kind of decision rule
+            and seed the baseline shares.
+        X: The training rows.
+        y: Their labels, with NaN where missing.
+        weight: Their weights.
+    """
+
+    def __init__(self, rival: Any, X: Any, y: Any, weight: np.ndarray | None) -> None:
+        self._features, self._seed = rival.features_, rival.random_state
+        matrix, y = self._features.transform(X, "the baseline"), label_matrix(y)[0]
+        rows = np.arange(y.shape[0])
+        self._scaler = FeatureScaler.fit(matrix, rows)
+        X = _scaled_rows(self._scaler, matrix, rows)
+        weight = np.ones(len(rows)) if weight is None else weight / weight.mean()
+        fold = np.random.default_rng(self._seed).permutation(rows) % _FOLDS
+        decision = rival.decision or rival._default_decision()
+
+        @cache
+        def trial(steps: int) -> tuple[float, DecisionRules]:
+            proba = np.empty(y.shape, np.float32)
+            for held in (fold == index for index in range(_FOLDS)):
+                self._fit(X[~held], y[~held], weight[~held], steps)
+                proba[held] = self._proba(X[held])
+            rules = DecisionRules.fit(y, proba, decision=decision)
+            return getattr(scores, rival.metric)(y, rules.decide(proba, rival.metric)), rules
+
+        best = 0
+        for way in (1, -1):
+            while abs(best + way) <= _MOST_STEPS and trial(best + way)[0] > trial(best)[0]:
+                best += way
+        self._rules = trial(best)[1]
+        self._fit(X, y, weight, best)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[n, L]` probabilities."""
+        matrix = self._features.transform(X, "the baseline")
+        return self._proba(_scaled_rows(self._scaler, matrix, np.arange(matrix.shape[0])))
+
+    def decide(self, proba: np.ndarray, *, metric: str) -> np.ndarray:
+        """`[n, L]` of 0 and 1, by the rule for `metric`."""
+        return self._rules.decide(proba, metric)
+
+    def _proba(self, X: Any) -> np.ndarray:
+        return special.expit(X @ self._slopes + self._bias)
+
+    def _fit(self, X: Any, y: sparse.csr_array, weight: np.ndarray, steps: int) -> None:
+        # Rows of words have unit norm, and so need a far weaker penalty than standardised columns.
+        if self._scaler.words:
+            model = LogisticRegression(C=16, solver="liblinear", dual=True, tol=1e-2)
+            X = sparse.csr_array((X.data, X.indices.astype("i"), X.indptr.astype("i")), X.shape)
+        else:
+            model = LogisticRegression(C=0.25)
+        model.set_params(C=model.C * _STEP**steps, max_iter=300, random_state=self._seed)
+        self._slopes = np.zeros((X.shape[1], y.shape[1]), np.float32)
+        self._bias = np.zeros(y.shape[1], np.float32)
+        columns = y.tocsc()
+        for label in range(y.shape[1]):
+            target = columns[:, [label]].toarray()[:, 0]
+            used = ~np.isnan(target) & (weight > 0)
+            positives = target[used].sum()
+            if positives in (0, used.sum()):
+                self._bias[label] = special.logit((positives + 0.5) / (used.sum() + 1))
+                continue
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.fit(X if used.all() else X[used], target[used], weight[used])
+            self._slopes[:, label], self._bias[label] = model.coef_[0], model.intercept_[0]

@@ -1,0 +1,51 @@
+"""`rgmp fit`."""
+
+import argparse
+import os
+import time
+
+from torch_rgmp.cli import _options
+from torch_rgmp.cli._console import Console
+from torch_rgmp.cli._output import PICTURES, check_output, write_picture
+
+SUMMARY = "Train a model on a labelled file."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+    parser.add_argument("--plot", metavar="PICTURE", help="draw the training curves")
+    add = _options.add_training(parser).add_argument
+    add("--validation", metavar="FILE", help="rows to stop early and choose decision rules on")
+    add(
+        "--checkpoint", metavar="FOLDER", help="keep the state of training here, and resume from it"
+    )
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    """Train, and write the model file."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        console.rank = int(os.environ.get("RANK", 0))
+    if not console.rank:
+        edge_lists = [args.hierarchy, args.synonyms, args.exclusions]
+        edge_lists += [path for *_, path in args.relation or ()]
+        inputs = [args.data, args.validation, args.checkpoint, *(args.labels or ()), *edge_lists]
+        check_output(args.output, inputs)
+        check_output(args.plot, [*inputs, args.output], PICTURES)
+
+    from torch_rgmp.cli._models import new_classifier
+    from torch_rgmp.cli._training_file import read_training_file
+    from torch_rgmp.explain import plot_history
+
+    started, clf = time.monotonic(), new_classifier(args)
+    file = read_training_file(args, console)
+    X_val = y_val = None
+    if args.validation is not None:
+        X_val, y_val = file.layout.labelled(args.validation, args)
+    data = file.data
+    clf.fit(data.X, data.y, file.weight, X_val=X_val, y_val=y_val, label_names=data.label_names)
+    file.layout.store(clf)
+    clf.save(args.output)
+    if args.plot is not None and not console.rank:
+        write_picture(args.plot, plot_history(clf.history_))
+    console.note(f"wrote {args.output} after {time.monotonic() - started:.0f} s")

@@ -1,0 +1,82 @@
+"""`rgmp graph`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from torch_rgmp._atomic import atomic_path
+from torch_rgmp._optional import require
+from torch_rgmp.cli import _options, _output
+from torch_rgmp.cli._console import Console
+
+SUMMARY = "Show which labels pull together and which push apart."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    add = parser.add_argument
+    add("data", metavar="FILE", help="a labelled file, or a model file")
+    add("--limit", type=_options.count, default=15, metavar="N", help="pairs per relation (15)")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write the graph as a table (.csv, .tsv, .jsonl), picture (.png, .svg, .pdf) or "
+        ".graphml",
+    )
+    _options.add_reading(parser)
+    _options.add_graph(parser)
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    """Print the strongest pairs of each relation, or write the whole graph."""
+    inputs = [args.data, args.hierarchy, args.synonyms, args.exclusions]
+    inputs += [path for *_, path in args.relation or ()]
+    _output.check_output(args.output, inputs, (*_output.TABLES, *_output.PICTURES, ".graphml"))
+
+    from torch_rgmp.explain import plot_graph
+    from torch_rgmp.explain._pairs import pairs_of
+
+    graph = _stored(args) if _is_model(Path(args.data)) else _found(args)
+    pairs = pairs_of(graph)[["relation", "source", "target", "phi"]]
+    pairs = pairs.assign(phi=pairs["phi"].astype(float).round(6))
+    counts = [f"{n:,} {name}" for name, n in pairs["relation"].value_counts(sort=False).items()]
+    console.note(f"{graph.num_nodes:,} labels; pairs: {', '.join(counts) or 'none'}")
+    if args.output is None:
+        strongest = pairs.groupby("relation", sort=False).head(args.limit)
+        _output.print_table(list(pairs.columns), strongest.itertuples(index=False))
+    elif _output.suffix(args.output) in _output.TABLES:
+        _output.write_table(args.output, list(pairs.columns), pairs.itertuples(index=False))
+    elif _output.suffix(args.output) in _output.PICTURES:
+        _output.write_picture(args.output, plot_graph(graph))
+    else:
+        with atomic_path(args.output) as temporary:
+            require("networkx", "writing GraphML").write_graphml(graph.to_networkx(), temporary)
+
+
+def _is_model(path: Path) -> bool:
+    """By its name, or by safetensors' start: a 64-bit length, then a JSON object."""
+    if path.suffix == ".safetensors" or not path.is_file():
+        return path.suffix == ".safetensors"
+    with path.open("rb") as file:
+        return file.read(10)[4:] == b'\0\0\0\0{"'
+
+
+def _stored(args: argparse.Namespace) -> Any:
+    from torch_rgmp.estimators import model_file
+
+    building = ("labels", *_options.GRAPH_OPTIONS, *_options.RELATION_OPTIONS)
+    for name in _options.given(args, building):
+        raise ValueError(f"{args.flags[name]} applies to a data file, but {args.data} is a model")
+    return model_file.stored_graph(*model_file.read(args.data))
+
+
+def _found(args: argparse.Namespace) -> Any:
+    from torch_rgmp.cli._models import declared_relations
+    from torch_rgmp.cli._training_file import read_labelled
+    from torch_rgmp.graph import LabelGraph
+
+    relations, data = declared_relations(args), read_labelled(args)
+    options = _options.given(args, _options.GRAPH_OPTIONS) or {"top_k": 16}
+    graph = LabelGraph.from_labels(data.y, label_names=data.label_names, **options)
+    return graph.with_relations(*relations)
