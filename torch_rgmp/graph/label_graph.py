@@ -172,6 +172,11 @@ class LabelGraph(Data):
             graph.add_edge(source, target, relation=relation, phi=float(phi))
         return graph
 
+    def __getstate__(self) -> dict[str, Any]:
+        # PyG's memo of its guesses holds types that `torch.load` refuses by default.
+        vars(self._store).pop("_cached_attr", None)
+        return vars(self)
+
     def is_node_attr(self, key: str) -> bool:
         """Whether the field `key` has one entry per label."""
         if key in _PER_GRAPH or key.startswith("edge_"):

@@ -46,7 +46,7 @@ class FeedForward(nn.Module):
         self.norm = DropNorm(channels, dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.down(self.up(x).relu()), x)
+        return self.norm(blocks.linear(blocks.linear(x, self.up, relu=True), self.down), x)
 
 
 def _check_heads(channels: int, heads: int) -> int:
@@ -73,8 +73,8 @@ class SelfAttentionBlock(nn.Module):
         self.feed_forward = FeedForward(channels, dropout)
 
     def forward(self, x: Tensor, allowed: Tensor | None = None) -> Tensor:
-        mixed = blocks.self_attention(self.qkv(x), self.heads, allowed)
-        return self.feed_forward(self.norm(self.out(mixed), x))
+        mixed = blocks.self_attention(blocks.linear(x, self.qkv), self.heads, allowed)
+        return self.feed_forward(self.norm(blocks.linear(mixed, self.out), x))
 
     def weights(self, x: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The attention weights, `[B, heads, L, L]`."""
@@ -95,10 +95,11 @@ class CrossAttentionBlock(nn.Module):
         self.feed_forward = FeedForward(channels, dropout)
 
     def forward(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
-        parts = (self.query(x), *self.key_value(tokens).chunk(2, dim=-1))
+        parts = (blocks.linear(x, self.query), *blocks.linear(tokens, self.key_value).chunk(2, -1))
         query, key, value = (blocks.split_heads(part, self.heads) for part in parts)
         mixed = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
-        return self.feed_forward(self.norm(self.out(mixed.transpose(1, 2).flatten(2)), x))
+        mixed = blocks.linear(mixed.transpose(1, 2).flatten(2), self.out)
+        return self.feed_forward(self.norm(mixed, x))
 
     def weights(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
         """The attention weights, `[B, heads, L, T]`."""

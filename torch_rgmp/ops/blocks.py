@@ -4,10 +4,13 @@ from importlib import import_module
 from types import ModuleType
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from torch_rgmp.ops.fused import LANES
+
+_NARROW = 384  # wider weights leave the cache, where BLAS's packing wins
+_MANY = 1 << 15  # fewer inputs do not repay a launch
 
 
 def _on_kernels(x: Tensor) -> bool:
@@ -37,6 +40,16 @@ def drop_norm(
     x = dropout(x, rate)
     x = x if residual is None else x + residual
     return functional.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def linear(x: Tensor, layer: nn.Linear, relu: bool = False) -> Tensor:
+    """`layer(x)`, then ReLU if asked."""
+    widths = layer.in_features, layer.out_features
+    narrow = max(widths) <= _NARROW and not any(width % LANES for width in widths)
+    fits = _on_kernels(x) and narrow and x.size(-1) == widths[0] and x.dtype == layer.weight.dtype
+    if fits and x.numel() >= _MANY and not torch.is_autocast_enabled("cpu"):
+        return _cpu("linear").LinearFunction.apply(x, layer.weight, layer.bias, relu)
+    return layer(x).relu() if relu else layer(x)
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,11 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str], run: str) -> None:
         self.path, self.run = Path(path), run
+        self._rest_until = 0.0
+
+    def due(self) -> bool:
+        """Whether to write now. Slow writes are spaced out to take a twentieth of the time."""
+        return time.monotonic() >= self._rest_until
 
     def read(self) -> dict[str, Any] | None:
         """The stored state, or `None` if there is no file yet."""
@@ -73,6 +79,9 @@ class Checkpoint:
 
     def write(self, **state: Any) -> None:
         """Replace the file, atomically."""
+        started = time.monotonic()
         if distributed.rank() == 0:
             with atomic_path(self.path) as temporary:
                 torch.save({"format_version": FORMAT_VERSION, "run": self.run, **state}, temporary)
+        if (took := time.monotonic() - started) > 0.02:
+            self._rest_until = started + 20 * took

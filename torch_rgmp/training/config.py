@@ -39,7 +39,8 @@ class TrainConfig:
         precision: `"float32"`, `"bfloat16"` (mixed), or `"auto"`: mixed on CUDA devices that
             support it.
         compile: Whether to use `torch.compile`, with CUDA graphs on CUDA.
-        checkpoint: A file that is written after each epoch, and resumed from if it exists.
+        checkpoint: A file to resume from if it exists. It is written after each epoch, or less
+            often if writing would take more than a twentieth of the time.
         seed: Seeds the order of rows, dropout and revealing. The global generators are restored.
         verbose: Whether to show a progress bar on stderr.
         name: The progress bar's title.

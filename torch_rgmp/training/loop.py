@@ -123,7 +123,8 @@ class Trainer:
                 bar.set_postfix({key: record[key] for key in shown if key in record}, refresh=False)
                 if self._time_used() >= 1:  # an epoch cut short is no place to resume from
                     break
-                if checkpoint is not None:
+                last = len(self.history) == config.max_epochs or self.stopping.exhausted
+                if checkpoint is not None and (last or checkpoint.due()):
                     checkpoint.write(
                         model=self.model.state_dict(),
                         optimizer=self.optimizer.state_dict(),

@@ -8,13 +8,12 @@ def reveal(y: Tensor, share: float) -> Tensor:
     """`y [B, L]` with most cells set to NaN; about `share` of the rows keep some.
 
     The rows mimic what users supply: one true tag; several true tags; or a random part of all
-    labels, confirmed and rejected alike. One true tag is shown only if another remains, since
-    whoever asks for more tags expects there to be some.
+    labels, confirmed and rejected alike.
     """
     chosen, kind, amount = torch.rand(3, len(y), 1, device=y.device)
     draw, true = torch.rand_like(y), y == 1
     ticket = draw * true
-    one_tag = true & (ticket == ticket.amax(1, keepdim=True)) & (true.sum(1, keepdim=True) > 1)
+    one_tag = true & (ticket == ticket.amax(1, keepdim=True))
     tags = one_tag | (true & (draw < 0.7 * amount) & (kind < 0.2))
     shown = torch.where(kind < 0.6, tags, draw < amount) & (chosen < share)
     return y.masked_fill(~shown, torch.nan)

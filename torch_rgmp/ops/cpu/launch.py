@@ -2,6 +2,8 @@
 
 import math
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +18,8 @@ _pool = threading.Lock()
 # Waking the other threads costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 1 << 19
 
+_spare: deque[np.ndarray] = deque(maxlen=1)
+
 
 def worker_count(work: int) -> int:
     """How many threads to use for `work` multiply-adds."""
@@ -23,17 +27,23 @@ def worker_count(work: int) -> int:
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Like `torch.empty`, but in huge pages when large.
+    """Like `torch.empty`, but a large block is handed out again once its tensor has died.
 
-    glibc maps every block of 32 MiB or more afresh, and faulting it in 4 KiB at a time took ten
-    times as long as filling it. numpy asks Linux for huge pages; torch does not.
+    glibc maps every block of 32 MiB or more afresh, and faulting in the 75 MB gradient of a Bibtex
+    encoder took ten times as long as filling it, on every step. One block at most is kept.
     """
     size = math.prod(shape) * dtype.itemsize
     if size < 1 << 25:
         return torch.empty(tuple(shape), dtype=dtype, device="cpu")
-    block = np.empty(size + 64, np.uint8)
-    start = -block.ctypes.data % 64
-    storage = torch.from_numpy(block[start : start + size]).untyped_storage()
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = np.empty(0, np.uint8)
+    if len(block) != size:
+        block = np.empty(size, np.uint8)
+    lease = block[:]  # lives exactly as long as the storage made from it
+    weakref.finalize(lease, _spare.append, block)
+    storage = torch.from_numpy(lease).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape))
 
 

@@ -1,0 +1,52 @@
+"""Accuracy of named models on named data sets. Finished runs are kept, and never run again."""
+
+import argparse
+from functools import partial
+
+from report import add_output_options
+from studies import data, peers, recipe, reproduce
+from studies.results import Results
+
+LAMPS = ("lamp-el", "lamp-fc", "lamp-pr")
+MODELS = (*recipe.MODELS, *reproduce.VARIANTS, *LAMPS, *peers.PEERS)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        choices=MODELS,
+        default=["default"],
+        metavar="MODEL",
+        help=", ".join(MODELS),
+    )
+    parser.add_argument(
+        "--data",
+        nargs="+",
+        default=[],
+        help="names such as yeast or bookmarks; bibtex-800 for 800 training rows; or DIR/NAME:L "
+        "for NAME_data.npy, whose first L columns are labels, with NAME_{train,val,test}_idx.npy. "
+        "With none, only the tables are written",
+    )
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--splits", type=int, default=0, help="random splits, not the standard one")
+    add_output_options(parser)
+    args = parser.parse_args(argv)
+
+    results, seeds = Results(args.out), range(args.seeds)
+    for standard in map(data.load, args.data):
+        for split in [standard.resplit(i + 1) for i in range(args.splits)] or [standard]:
+            recipe.run(results, split, [m for m in args.models if m in recipe.MODELS], seeds)
+            for model in args.models:
+                if model in reproduce.VARIANTS:
+                    reproduce.paper(results, split, standard, model, seeds)
+                elif model in LAMPS:
+                    reproduce.lamp(results, split, model, seeds)
+                elif model in peers.PEERS:
+                    for seed in seeds:
+                        results.run(split, model, seed, partial(peers.run, split, model, seed))
+
+
+if __name__ == "__main__":
+    main()

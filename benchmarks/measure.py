@@ -1,0 +1,60 @@
+"""Timing and memory of several contenders, side by side."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Run = Callable[[], object]
+
+
+def seconds(run: Run, device: torch.device) -> float:
+    """The wall time of one call, including the device's share."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    started = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - started
+
+
+def race(
+    runs: Mapping[str, Run], device: torch.device, budget: float, rounds: int = 5
+) -> dict[str, tuple[float, float]]:
+    """Each contender's median time and interquartile range, in seconds.
+
+    They take turns, so that a drift in the machine's speed reaches all alike. Each gets about
+    `budget` seconds, and at least three calls after one to warm up.
+    """
+    first = {name: seconds(run, device) for name, run in runs.items()}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for turn in range(rounds):
+        for name, run in runs.items():
+            if turn >= 3 and first[name] > budget:
+                continue
+            stop = time.perf_counter() + budget / rounds
+            times[name].append(seconds(run, device))
+            while time.perf_counter() < stop:
+                times[name].append(seconds(run, device))
+    quartiles = {
+        name: statistics.quantiles(found, method="inclusive") for name, found in times.items()
+    }
+    return {name: (q[1], q[2] - q[0]) for name, q in quartiles.items()}
+
+
+def peak_bytes(run: Run, device: torch.device) -> int:
+    """The most tensor memory that one call holds, beyond what was there before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        run()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda e: e.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak

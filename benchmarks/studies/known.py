@@ -1,0 +1,90 @@
+"""How much known labels help the others."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from studies.data import Data
+from studies.results import Scores
+from torch_rgmp import RGMPClassifier, metrics
+from torch_rgmp.estimators.scaler import Scaled
+from torch_rgmp.estimators.stack.model import Network
+from torch_rgmp.training import TrainConfig, predict_proba, train
+
+COUNTS = (1, 2, 3)
+
+
+class TaggedMLP(nn.Module):
+    """One of the recipe's networks, with the known tags as further inputs."""
+
+    def __init__(self, like: Any, words: bool) -> None:
+        super().__init__()
+        width, hidden = like.encoder.linear.weight.shape
+        self.network = Network(width, hidden, like.out.out_features, words)
+        self.tags = nn.Parameter(torch.zeros(2 * like.out.out_features, hidden))
+
+    def forward(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        net, p = self.network, self.network.encoder
+        h = p.linear(x if not self.training or x.is_sparse_csr else nn.functional.dropout(x, 0.3))
+        if known is not None:
+            rejected = (known == 0).float() / known.size(1) ** 0.5
+            h = h + torch.cat([(known == 1).float(), rejected], dim=1) @ self.tags
+        return net.out(nn.functional.dropout(h.relu() * net.gain, p.dropout, self.training))
+
+
+def _precision(data: Data, predict: Callable[[Any, Any], np.ndarray], seed: int) -> Scores:
+    """Precision at 1 among the other labels, on the rows that have more than `count` true ones."""
+    X, y = data.part(data.test)
+    ticket = np.random.default_rng(seed).random(y.shape) * y
+    rank, plain, scores = (-ticket).argsort(1).argsort(1), predict(X, None), {}
+    for count in COUNTS:
+        rows = np.flatnonzero(y.sum(1) > count)
+        if len(rows):
+            shown = rank[rows] < count
+            others, known = np.where(shown, np.nan, y[rows]), np.where(shown, 1, np.nan)
+            scores[f"ignoring_{count}"] = metrics.precision_at_k(others, plain[rows])
+            scores[f"given_{count}"] = metrics.precision_at_k(others, predict(X[rows], known))
+    return scores
+
+
+def _iterated(classifier: RGMPClassifier, X: Any, rounds: int = 6) -> np.ndarray:
+    """Decide the clear labels, then feed back the surest remaining one, again and again."""
+    proba = classifier.predict_proba(X)
+    known, rows = np.where(proba < 0.02, 0, np.nan), np.arange(len(proba))
+    for _ in range(rounds):
+        surest = np.where(np.isnan(known), np.abs(proba - 0.5), -1).argmax(1)
+        known[rows, surest] = proba[rows, surest] > 0.5
+        proba = classifier.predict_proba(X, known=known)
+    return classifier.decide(proba, metric="subset_accuracy")
+
+
+def ours(data: Data, classifier: RGMPClassifier, seed: int) -> Scores:
+    X, y = data.part(data.test)
+    scores = _precision(data, lambda X, known: classifier.predict_proba(X, known=known), seed)
+    return scores | {"iterated_subset": metrics.subset_accuracy(y, _iterated(classifier, X))}
+
+
+def mlp(data: Data, classifier: Any, seed: int) -> Scores:
+    """Trained like the recipe's networks, but stopped early on the validation rows."""
+    experts = classifier.model_.experts
+    torch.manual_seed(seed)
+    model = TaggedMLP(experts.networks[0], experts.scaler.words)
+    model.network.out.bias.data = classifier.model_.head.rates.logit().cpu()
+    config = TrainConfig(
+        max_epochs=sum(record["stage"] == "network 1" for record in classifier.history_),
+        learning_rate=2e-3,
+        weight_decay=0.1,
+        decoupled=True,
+        schedule="one_cycle",
+        patience=10,
+        monitor="loss",
+        reveal=0.5,
+        seed=seed,
+        verbose=False,
+    )
+    scaled = Scaled(experts.scaler, model)
+    train(scaled, *data.part(data.train), *data.part(data.val), config=config)
+    return _precision(data, lambda X, known: predict_proba(scaled, X, known=known), seed)

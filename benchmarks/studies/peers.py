@@ -1,0 +1,118 @@
+"""What a user would run instead: tuned on held-out rows, then refitted on the training file."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from studies.data import Data
+from studies.results import F1S, Scores, score_test, under_rules
+from torch_rgmp.estimators import DecisionRules
+
+_LARGE = 3000  # above this many rows, one fold of the five is held out, and forests are smaller
+
+
+def _one_vs_rest(model: Any, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
+    margins = [
+        model.fit(X, column).decision_function(new)
+        if column.min() < column.max()
+        else np.full(new.shape[0], 24 * column[0] - 12)
+        for column in y.T
+    ]
+    return special.expit(np.stack(margins, axis=1))
+
+
+def logistic(X: Any, y: np.ndarray, new: Any, seed: int, C: float) -> np.ndarray:
+    wide = X.shape[1] > X.shape[0]
+    model = LogisticRegression(C=C, solver="liblinear", dual=wide, intercept_scaling=3, tol=1e-3)
+    return _one_vs_rest(model.set_params(random_state=seed), X, y, new)
+
+
+def svm(X: Any, y: np.ndarray, new: Any, seed: int, C: float, gamma: float) -> np.ndarray:
+    X, new = (part.toarray() if sparse.issparse(part) else part for part in (X, new))
+    kernel = gamma / X.var(0).sum()
+
+    def similarity(rows: np.ndarray) -> np.ndarray:
+        return np.exp(-kernel * ((rows**2).sum(1)[:, None] + (X**2).sum(1) - 2 * rows @ X.T))
+
+    return _one_vs_rest(SVC(C=C, kernel="precomputed"), similarity(X), y, similarity(new))
+
+
+def extra_trees(X: Any, y: np.ndarray, new: Any, seed: int, **options: Any) -> np.ndarray:
+    rounds = range(5 if len(y) > _LARGE else 10)  # in turns, since leaves hold a value per label
+    forests = (ExtraTreesRegressor(20, random_state=100 * seed + i, **options) for i in rounds)
+    return np.mean([forest.fit(X, y).predict(new) for forest in forests], axis=0)
+
+
+def napkinxc(X: Any, y: np.ndarray, new: Any, seed: int, C: float) -> np.ndarray:
+    from napkinxc.models import PLT
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = PLT(folder, liblinear_c=C, seed=seed + 1, threads=1)
+        model.fit(sparse.csr_matrix(X), [np.flatnonzero(row).tolist() for row in y])
+        ranked = model.predict_proba(sparse.csr_matrix(new), top_k=min(100, y.shape[1]))
+    proba = np.zeros((len(ranked), y.shape[1]))
+    for row, pairs in zip(proba, ranked, strict=True):
+        for label, value in pairs:
+            row[label] = value
+    return proba
+
+
+def _grid(model: str, words: bool) -> list[dict[str, Any]]:
+    if model == "svm":
+        return [{"C": C, "gamma": gamma} for C in (1, 3, 10) for gamma in (0.3, 1, 2)]
+    if model == "extra-trees":
+        shares = ["sqrt"] if words else ["sqrt", 0.3]
+        return [{"min_samples_leaf": n, "max_features": f} for n in (1, 3) for f in shares]
+    return [{"C": C} for C in ((1, 3, 10, 30, 100) if words else (0.003, 0.01, 0.03, 0.1, 1))]
+
+
+PEERS: dict[str, Callable[..., np.ndarray]] = {
+    "logistic": logistic,
+    "svm": svm,
+    "extra-trees": extra_trees,
+    "napkinxc": napkinxc,
+}
+
+
+def run(data: Data, model: str, seed: int) -> Scores:
+    """`cpu_s` includes the tuning."""
+    started, words = time.process_time(), sparse.issparse(data.X)
+    (X, y), new = data.part(data.full), data.X[data.test]
+    if not words or X.data.min() >= 1:
+        scaler = (TfidfTransformer() if words else StandardScaler()).fit(X)
+        X, new = scaler.transform(X), scaler.transform(new)
+    folds = list(KFold(5, shuffle=True, random_state=seed).split(y))[: 1 if len(y) > _LARGE else 5]
+    held_y, fit, tried = y[np.concatenate([held for _, held in folds])], PEERS[model], []
+    with warnings.catch_warnings(action="ignore"):
+        for options in _grid(model, words):
+            held = np.vstack([fit(X[a], y[a], X[b], seed, **options) for a, b in folds])
+            calibrate = _platt(held_y, held) if model == "svm" else lambda proba: proba
+            held = calibrate(held)
+            scores = under_rules(held_y, held, DecisionRules.fit(held_y, held))
+            tried.append((sum(scores[name] for name in F1S), options, held, calibrate))
+        _, options, held, calibrate = max(tried, key=lambda entry: entry[0])
+        proba = calibrate(fit(X, y, new, seed, **options))
+    seconds = time.process_time() - started
+    return score_test(data, proba, held_y, held) | {"cpu_s": seconds}
+
+
+def _platt(y: np.ndarray, squashed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Margins to probabilities: one slope for all labels, and an offset for each."""
+
+    def design(scores: np.ndarray) -> Any:
+        labels = sparse.vstack([sparse.eye(y.shape[1], format="csr")] * len(scores))
+        return sparse.hstack([special.logit(scores).reshape(-1, 1), labels], format="csr")
+
+    model = LogisticRegression(max_iter=500).fit(design(squashed), y.ravel())
+    return lambda scores: model.predict_proba(design(scores))[:, 1].reshape(scores.shape)

@@ -1,0 +1,65 @@
+"""Generated data and comparisons that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from torch_rgmp import LabelGraph
+from torch_rgmp.ops.reference import reference
+
+ROOT = Path(__file__).resolve().parent.parent
+BACKENDS = ["scatter", "sparse", "dense", "fused"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def toy(rows=200, seed=0):
+    """Label 1 nearly copies label 0, label 2 is its opposite, and 3 and 4 go their own way."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 6)).astype(np.float32)
+    noise = rng.normal(size=(rows, 3))
+    first = X[:, 0] + 0.8 * noise[:, 0]
+    y = [first > 0, first + 0.2 * noise[:, 1] > 0, first <= 0, X[:, 1] > 0.5, X[:, 2] + X[:, 3] > 0]
+    return X, np.stack(y, axis=1).astype(np.float32)
+
+
+def toy_graph():
+    return LabelGraph.from_labels(toy()[1], top_k=2)
+
+
+def relative_error(got, want):
+    got, want = got.detach().cpu().double(), want.detach().cpu().double()
+    return float((got - want).norm() / want.norm().clamp(min=1e-3))
+
+
+def check_against_reference(conv, x, edge_index, edge_type, edge_weight, tolerance):
+    """The output and every gradient, against equation 9 in float64."""
+    leaves = [x, conv.weight, conv.root, conv.rel] + [edge_weight] * (edge_weight is not None)
+    exact = [leaf.requires_grad_().detach().cpu().double().requires_grad_() for leaf in leaves]
+    options = conv.activations, conv.composition, conv.aggr
+    want = reference(exact[0], edge_index.cpu(), edge_type.cpu(), *exact[1:4], *options, *exact[4:])
+    got = conv(x, edge_index, edge_type, edge_weight)
+    assert got.shape == want.shape
+    assert got.dtype == x.dtype
+    assert relative_error(got, want) < tolerance
+    upstream = torch.randn_like(got)
+    got_grads = torch.autograd.grad(got, leaves, upstream, materialize_grads=True)
+    want_grads = torch.autograd.grad(want, exact, upstream.cpu().double())
+    for got_grad, want_grad in zip(got_grads, want_grads, strict=True):
+        assert relative_error(got_grad, want_grad) < tolerance
+
+
+def python(*args, check=True, **env):
+    """Run Python in a new process. An environment variable given as None is removed."""
+    env = {**os.environ, "PYTHONPATH": str(ROOT), **env}
+    env = {name: value for name, value in env.items() if value is not None}
+    done = subprocess.run(
+        [sys.executable, *map(str, args)], env=env, capture_output=True, text=True, timeout=600
+    )
+    assert not check or done.returncode == 0, done.stderr[-3000:]
+    return done
