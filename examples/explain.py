@@ -18,7 +18,7 @@ def main(argv=None, data=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for the pictures")
     parser.add_argument("--model", help="a model trained on Bibtex, in place of training one")
-    parser.add_argument("--row", type=int, default=0, help="the test row to explain")
+    parser.add_argument("--row", type=int, default=23, help="the test row to explain")
     parser.add_argument("--max-epochs", type=int, help="shorten training")
     args = parser.parse_args(argv)
     args.out.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,8 @@ def main(argv=None, data=None):
     for name, figure in figures.items():
         path = args.out / f"{name}-{data.name}.png"
         figure.savefig(path, dpi=110)
-        Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)  # a third the size
+        palette = (32, Image.Quantize.FASTOCTREE) if name == "graph" else (128,)  # a smaller file
+        Image.open(path).convert("RGB").quantize(*palette).save(path, optimize=True)
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ def test_the_example(tmp_path, capsys):
     rows = Split(np.random.default_rng(1).random((60, 5)), Y.astype(np.float32))
     data = Benchmark("tiny", rows, rows, rows, rows, list("abcde"), list("uvwxyz"))
     main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "explain.py"))["main"]
-    main(["--out", str(tmp_path), "--max-epochs", "1"], data)
+    main(["--out", str(tmp_path), "--max-epochs", "1", "--row", "0"], data)
     assert "without the graph" in capsys.readouterr().out
     kinds = ["explain", "graph", "lamp", "training"]
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"{k}-tiny.png" for k in kinds]

@@ -37,7 +37,7 @@ def plot_explanation(
         raise ValueError("the explanation has no labels to draw, since all of them are known")
     names.sort(key=lambda name: -table.at[name, "probability"])
 
-    figure = _style.new_figure(13, max(5.0, 1.6 + 0.4 * len(names)))
+    figure = _style.new_figure(13, max(5.5, 1.6 + 0.42 * len(names)))
     left, right = figure.subfigures(1, 2, width_ratios=[1.45, 1])
     _draw_subgraph(left, explanation, names, arrows, true)
     _draw_probabilities(right, table.loc[names], true)
@@ -55,7 +55,7 @@ def _places(names: list[str]) -> dict[str, np.ndarray]:
 def _draw_subgraph(
     panel: Any, explanation: Explanation, names: list[str], arrows: pd.DataFrame, true: list[str]
 ) -> None:
-    axes = panel.add_subplot(xlim=(-1.08, 1.08), ylim=(-1.02, 1.02))
+    axes = panel.add_subplot(xlim=(-1.08, 1.08), ylim=(-1.08, 1.08))
     axes.set_axis_off()
     panel.suptitle("Edges among these labels, and their effect on the logit")
     pairs = pairs_of(explanation.graph)
@@ -67,7 +67,7 @@ def _draw_subgraph(
     for edge in pairs.itertuples():
         if frozenset((edge.source, edge.target)) not in measured:
             ends = np.array([places[edge.source], places[edge.target]])
-            axes.plot(*ends.T, linewidth=0.7, alpha=0.3, zorder=1, **lines[edge.relation])
+            axes.plot(*ends.T, linewidth=0.8, alpha=0.4, zorder=0, **lines[edge.relation])
     _draw_arrows(axes, arrows, places, lines)
     for name, place in places.items():
         explained = name in explanation.labels.index
@@ -98,23 +98,33 @@ def _draw_subgraph(
 def _draw_arrows(
     axes: Any, arrows: pd.DataFrame, places: dict[str, np.ndarray], lines: dict[str, Any]
 ) -> None:
-    largest, taken = max(arrows["effect"].abs().max(), 1e-9), list(places.values())
-    along = np.linspace(0.7, 0.25, 10)[:, None]
-    for edge in arrows[arrows["source"] != arrows["label"]].itertuples():
-        start, end, line = places[edge.source], places[edge.label], lines[edge.relation]
-        way = (end - start) / np.linalg.norm(end - start)
-        # Towards the middle, and to one side so that an edge and its reverse part.
-        bend = 0.3 * (start + end) + 0.17 * np.array([way[1], -way[0]])
+    edges = list(arrows[arrows["source"] != arrows["label"]].itertuples())
+    largest, curves = max(arrows["effect"].abs().max(), 1e-9), []
+    along = np.linspace(1, 0, 41)[:, None]
+    for edge in edges:
+        start, end = places[edge.source], places[edge.label]
+        # Inwards, clear of the labels between; and to one side, so that an edge's reverse parts.
+        side = np.array([end[1] - start[1], start[0] - end[0]])
+        bend = 0.39 * (start + end) + side * (0.05 + 0.13 / np.linalg.norm(side))
         end = end + 0.05 * (bend - end) / np.linalg.norm(bend - end)
         width = 1 + 2.5 * abs(edge.effect) / largest
-        draw_edge(axes, start, bend, end, arrow=True, linewidth=width, zorder=2, **line)
+        draw_edge(axes, start, bend, end, arrow=True, linewidth=width, **lines[edge.relation])
+        curves.append((1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end)
 
-        curve = (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end
-        room = np.abs((curve[:, None] - np.array(taken)) / [0.3, 0.13]).max(2).min(1)
-        taken.append(curve[room.clip(max=1).argmax()])
-        box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": line["color"]}
+    taken = list(places.values())
+    for index, edge in enumerate(edges):  # each number goes where its own curve is most alone
+        spots, others = curves[index][8:-8], curves[:index] + curves[index + 1 :]
+        room = np.minimum(_room(spots, taken) / 2, _room(spots, np.vstack([taken, *others])))
+        taken.append(spots[room.clip(max=1.5).argmax()])
+        color = lines[edge.relation]["color"]
+        box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": color}
         text = f"{edge.effect:+.{2 if largest >= 0.1 else 3}f}"
         axes.text(*taken[-1], text, ha="center", va="center", fontsize=8.5, bbox=box, zorder=5)
+
+
+def _room(spots: np.ndarray, obstacles: Any) -> np.ndarray:
+    """How far each spot is from the nearest obstacle, in half-sizes of a number's box."""
+    return np.abs((spots[:, None] - np.asarray(obstacles)) / [0.1, 0.055]).max(2).min(1)
 
 
 def _draw_probabilities(panel: Any, table: pd.DataFrame, true: list[str]) -> None:
@@ -127,6 +137,6 @@ def _draw_probabilities(panel: Any, table: pd.DataFrame, true: list[str]) -> Non
         bars = axes.barh(rows + shift, table[column], 0.4, color=color, label=label)
         axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8.5)
     axes.set_yticks(rows, [_style.marked(name, true) for name in table.index])
-    axes.set(xlim=(0, 1.08), ylim=(len(table) - 0.4, -0.6))
+    axes.set(xlim=(0, 1.12 * max(table.to_numpy().max(), 0.1)), ylim=(len(table) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     panel.legend(loc="outside lower center", ncols=2, frameon=False)

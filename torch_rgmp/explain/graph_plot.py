@@ -51,7 +51,8 @@ def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int 
         for edge in edges.itertuples():
             share = 0.4 if is_declared or not top else edge.strength / top
             start, end = places[edge.source], places[edge.target]
-            bend = (start + end) / 2 * 0.72 * (1 - np.linalg.norm(start - end) / (2 * radius))
+            lean = 0.45 if is_declared else 0.72  # apart, as a pair may have both kinds of edge
+            bend = (start + end) / 2 * lean * (1 - np.linalg.norm(start - end) / (2 * radius))
             # Pushes join labels far apart, and would otherwise hide the rest.
             faint = relation == "push" and len(edges) > 40
             style = {"linewidth": 0.5 + (1.2 if faint else 2.2) * share, **lines[relation]}
