@@ -32,6 +32,12 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
+def graph_inputs(args: argparse.Namespace) -> list[str | None]:
+    """The files that a graph may be built from: the data, a list of labels, and edge lists."""
+    own = [path for *_, path in args.relation or ()]
+    return [args.data, *(args.labels or ()), args.hierarchy, args.synonyms, args.exclusions, *own]
+
+
 def count(text: str) -> int:
     """An argument that is a whole number from 1."""
     if not text.isdecimal() or int(text) < 1:

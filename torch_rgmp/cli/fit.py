@@ -27,9 +27,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         console.rank = int(os.environ.get("RANK", 0))
     if not console.rank:
-        edge_lists = [args.hierarchy, args.synonyms, args.exclusions]
-        edge_lists += [path for *_, path in args.relation or ()]
-        inputs = [args.data, args.validation, args.checkpoint, *(args.labels or ()), *edge_lists]
+        inputs = [*_options.graph_inputs(args), args.validation, args.checkpoint]
         check_output(args.output, inputs)
         check_output(args.plot, [*inputs, args.output], PICTURES)
 

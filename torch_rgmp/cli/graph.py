@@ -30,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, console: Console) -> None:
     """Print the strongest pairs of each relation, or write the whole graph."""
-    inputs = [args.data, args.hierarchy, args.synonyms, args.exclusions]
-    inputs += [path for *_, path in args.relation or ()]
+    inputs = _options.graph_inputs(args)
     _output.check_output(args.output, inputs, (*_output.TABLES, *_output.PICTURES, ".graphml"))
 
     from torch_rgmp.explain import plot_graph
