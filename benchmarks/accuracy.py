@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from report import add_output_options
-from studies import data, peers, recipe, reproduce
+from studies import data, peers, recipe, reproduce, tables
 from studies.results import Results
 
 LAMPS = ("lamp-el", "lamp-fc", "lamp-pr")
@@ -46,6 +46,7 @@ def main(argv: list[str] | None = None) -> None:
                 elif model in peers.PEERS:
                     for seed in seeds:
                         results.run(split, model, seed, partial(peers.run, split, model, seed))
+    tables.write(results.frame(), args)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class Stock:
 
 
 def compare(title: str, data: Any, epochs: int, args: argparse.Namespace) -> list[dict[str, Any]]:
-    """Both train for `epochs` epochs, validation included. The first is warm-up, if there are more."""
+    """Both train and validate for `epochs` epochs. The first is warm-up, if there are more."""
     print(title, flush=True)
     options = {"device": args.device, "verbose": False, "random_state": 0, "patience": None}
     RGMPClassifier.paper(max_epochs=1, **options).fit(data.train.X[:160], data.train.y[:160])

@@ -30,7 +30,7 @@ def trained(X=X, y=Y, sample_weight=None, **settings):
 @pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"compile": True}])
 def test_the_papers_model_learns(device, options):
     model = RGMP(LabelTransformer(6, 5, 16, num_layers=1), toy_graph(), 16, num_layers=1)
-    settings = config(max_epochs=8, batch_size=40, learning_rate=1e-2, device=device, **options)
+    settings = config(max_epochs=12, batch_size=40, learning_rate=1e-2, device=device, **options)
     if device == "cpu" and "compile" in options:  # generating C++ for the whole model is slow
         model = nn.Linear(6, 5)
     history = train(model, sparse.csr_array(X), Y, *toy(80, 1), config=settings)

@@ -12,7 +12,6 @@ from sklearn.linear_model import LogisticRegression
 from torch_rgmp._labels import label_matrix
 from torch_rgmp.estimators import DecisionRules
 from torch_rgmp.estimators.scaler import FeatureScaler
-from torch_rgmp.estimators.stack.experts import _scaled_rows
 from torch_rgmp.metrics import scores
 
 _FOLDS = 3
@@ -35,7 +34,7 @@ class LinearBaseline:
         matrix, y = self._features.transform(X, "the baseline"), label_matrix(y)[0]
         rows = np.arange(y.shape[0])
         self._scaler = FeatureScaler.fit(matrix, rows)
-        X = _scaled_rows(self._scaler, matrix, rows)
+        X = self._scaler.scaled_rows(matrix, rows)
         weight = np.ones(len(rows)) if weight is None else weight / weight.mean()
         fold = np.random.default_rng(self._seed).permutation(rows) % _FOLDS
         decision = rival.decision or rival._default_decision()
@@ -59,7 +58,7 @@ class LinearBaseline:
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[n, L]` probabilities."""
         matrix = self._features.transform(X, "the baseline")
-        return self._proba(_scaled_rows(self._scaler, matrix, np.arange(matrix.shape[0])))
+        return self._proba(self._scaler.scaled_rows(matrix, np.arange(matrix.shape[0])))
 
     def decide(self, proba: np.ndarray, *, metric: str) -> np.ndarray:
         """`[n, L]` of 0 and 1, by the rule for `metric`."""

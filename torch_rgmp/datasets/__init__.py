@@ -14,9 +14,11 @@ from torch_rgmp.datasets._loaders import (
     load_sider,
     load_yeast,
 )
+from torch_rgmp.datasets._published import PUBLISHED
 from torch_rgmp.datasets._synthetic import make_bookmarks_like
 
 __all__ = [
+    "PUBLISHED",
     "Benchmark",
     "Split",
     "load_bibtex",

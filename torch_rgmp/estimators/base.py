@@ -50,6 +50,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     # Parameters of both subclasses.
     graph: Any
+    channels: int | None
     loss: str
     pos_weight: Any
     reveal: float | None
@@ -108,6 +109,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         started = time.monotonic()
         decision = check_choice("decision", self.decision or self._default_decision(), DECISIONS)
         check_choice("metric", self.metric, METRICS)
+        if self.channels is not None:
+            check_count("channels", self.channels)
         check_number("validation_fraction", self.validation_fraction, below=1)
         if y is None:
             raise ValueError(
@@ -166,6 +169,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         overrides = {name: getattr(self, name) for name in _OVERRIDES}
         overrides = {name: value for name, value in overrides.items() if value is not None}
         TrainConfig(**settings | overrides)  # refuses bad values before anything is written
+        if np.shape(self.pos_weight) not in ((), training.y.shape[1:]):
+            raise ValueError(f"pos_weight must be a number, or {training.y.shape[1]} of them")
         config = TrainConfig(device=device, seed=self._seed(folder), **settings)
         deadline = None if self.max_time is None else started + self.max_time
         return Job(training, validation, config, overrides, device, folder, deadline)
@@ -193,7 +198,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
         history: list[dict[str, Any]],
     ) -> None:
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.model_, self.graph_, self.rules_, self.history_ = model.eval(), graph, rules, history
         self._spec, self.features_ = spec, features
         self.metadata_: dict[str, Any] = {}
@@ -237,7 +242,6 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, *, metric: str | None = None, known: Any = None) -> np.ndarray:
         """`[n, L]` of 0 and 1, decided for `metric`, by default the estimator's own."""
-        check_choice("metric", metric or self.metric, METRICS)
         batches = self._batches(X, known)
         return np.concatenate([self.decide(p, metric=metric, known=given) for p, given in batches])
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torch_rgmp._labels import row_chunks
 from torch_rgmp.ops.blocks import csr_rows
+from torch_rgmp.training.batches import taker
 
 _WORDS_WIDTH, _WORDS_DENSITY = 100, 0.25
 _DENSE_WIDTH = 4096
@@ -95,6 +96,14 @@ class FeatureScaler(nn.Module):
         scaler.shift.copy_(torch.from_numpy(shift))
         scaler.scale.copy_(torch.from_numpy(scale))
         return scaler
+
+    def scaled_rows(self, X: Any, rows: np.ndarray) -> Any:
+        """Those rows of a matrix after scaling: CSR for words, an array for measurements."""
+        take, blocks = taker(X, torch.device("cpu")), []
+        for chunk in row_chunks(len(rows), X.shape[1]):
+            block = self(take(rows[chunk])).numpy()
+            blocks.append(sparse.csr_array(block) if self.words else block)
+        return sparse.vstack(blocks, format="csr") if self.words else np.concatenate(blocks)
 
     def _cells(self, values: Tensor, scale: Tensor) -> Tensor:
         values = values.nan_to_num()

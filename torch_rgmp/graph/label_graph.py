@@ -151,7 +151,7 @@ class LabelGraph(Data):
         if name in self.relation_names:
             raise ValueError(f"the graph already has a relation named {name!r}")
         kind = torch.full_like(index[0], self.num_relations)
-        self.edge_index = torch.cat([self.edge_index, index], dim=1)
+        self["edge_index"] = torch.cat([self.edge_index, index], dim=1)
         self.edge_type = torch.cat([self.edge_type, kind])
         self.edge_phi = torch.cat([self.edge_phi, self.edge_phi.new_zeros(len(kind))])
         for field, value in zip(_PER_RELATION, (name, activation, constraint), strict=True):
@@ -174,8 +174,8 @@ class LabelGraph(Data):
 
     def __getstate__(self) -> dict[str, Any]:
         # PyG's memo of its guesses holds types that `torch.load` refuses by default.
-        vars(self._store).pop("_cached_attr", None)
-        return vars(self)
+        self._store.__dict__.pop("_cached_attr", None)
+        return self.__dict__
 
     def is_node_attr(self, key: str) -> bool:
         """Whether the field `key` has one entry per label."""

@@ -46,11 +46,13 @@ class FixedGraph(nn.Module):
         """The sorted edges, which `RGMPConv` takes in place of `edge_index`."""
         return Segments(*[getattr(self, f"sorted_{name}") for name in Segments._fields])
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         names = ("edge_index", "edge_type", "edge_phi")
-        if all(prefix + name in state for name in names):
-            self._adopt(*(state[prefix + name].to(getattr(self, name)) for name in names))
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        if all(prefix + name in state_dict for name in names):
+            self._adopt(*(state_dict[prefix + name].to(getattr(self, name)) for name in names))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def extra_repr(self) -> str:
         return f"num_labels={self.num_labels}, num_edges={len(self.edge_type)}"

@@ -1,6 +1,6 @@
 """Label message passing (LaMP), by Lanchantin, Sekhon and Qi."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -97,7 +97,7 @@ class LaMP(nn.Module):
         """The intermediate predictions and the attention weights."""
         tokens, mask, features = self._tokens(x)
         states = self._states(tokens, mask, known)
-        steps = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
+        steps: list[Any] = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
         return LaMPTrace(
             self._read(states, known),
             torch.stack([f.weights(states[2 * i], tokens, mask) for i, (f, _) in steps]),

@@ -95,7 +95,7 @@ def taker(X: Any, device: torch.device, keep_sparse: bool = False) -> Taker:
     if sparse.issparse(X):
         return _csr_taker(X, device, keep_sparse)
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        X = torch.from_numpy(np.require(X, requirements="CW"))
+        X = torch.from_numpy(np.require(X, requirements=("C", "W")))
     return _tensor_taker(X, device) if isinstance(X, Tensor) else _sequence_taker(X, device)
 
 

@@ -98,8 +98,9 @@ class Trainer:
         config = self.config
         spared = [p for p in self.parameters if config.decoupled and p.dim() < 2]
         decayed = [p for p in self.parameters if not config.decoupled or p.dim() >= 2]
+        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": spared, "weight_decay": 0}]
         return torch.optim.Adam(
-            [{"params": decayed}, {"params": spared, "weight_decay": 0.0}],
+            groups,
             lr=config.learning_rate,
             weight_decay=config.weight_decay,
             decoupled_weight_decay=config.decoupled,

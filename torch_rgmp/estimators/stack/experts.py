@@ -99,15 +99,6 @@ def _fit_network(
     return network, torch.cat([logits.cpu() for _, logits in batches])
 
 
-def _scaled_rows(scaler: FeatureScaler, X: Any, rows: np.ndarray) -> Any:
-    """Those rows after scaling: CSR for words, an array for measurements."""
-    take, blocks = taker(X, torch.device("cpu")), []
-    for chunk in row_chunks(len(rows), X.shape[1]):
-        block = scaler(take(rows[chunk])).numpy()
-        blocks.append(sparse.csr_array(block) if scaler.words else block)
-    return sparse.vstack(blocks, format="csr") if scaler.words else np.concatenate(blocks)
-
-
 def _fit_others(
     job: Job, scaler: FeatureScaler, order: np.ndarray, sizes: Sizes
 ) -> tuple[Any, Any, list[Tensor]]:
@@ -119,7 +110,7 @@ def _fit_others(
         scores.append(kernel_scores)
     if sizes.trees:
         job.say("extra trees")
-        X, y = _scaled_rows(scaler, data.X, order), data.y[order]
+        X, y = scaler.scaled_rows(data.X, order), data.y[order]
         deadline = time.monotonic() + (job.seconds_left(0.15) or np.inf)
         forest, forest_scores = fit_forest(
             X, y, data.weight[order], sizes.scored_rows, sizes.trees, job.config.seed, deadline
@@ -132,7 +123,7 @@ def _fit_kernel(
     job: Job, scaler: FeatureScaler, order: np.ndarray, sizes: Sizes
 ) -> tuple[KernelExpert, Tensor]:
     data, stored = job.training, order[: sizes.kernel_rows]
-    X, inside = _scaled_rows(scaler, data.X, stored), min(sizes.scored_rows, len(stored))
+    X, inside = scaler.scaled_rows(data.X, stored), min(sizes.scored_rows, len(stored))
     kernel, left_out = fit_kernel(X, data.y[stored], data.weight[stored], inside, job.device)
     scores, outside = [left_out], order[inside : sizes.scored_rows]
     take = taker(data.X, torch.device("cpu"))

@@ -44,7 +44,8 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     lease = block[:]  # lives exactly as long as the storage made from it
     weakref.finalize(lease, _spare.append, block)
     storage = torch.from_numpy(lease).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape))
+    empty: Any = torch.empty(0, dtype=dtype, device="cpu")
+    return empty.set_(storage, 0, tuple(shape))
 
 
 def launch(
@@ -53,7 +54,8 @@ def launch(
     """Run `share(worker, workers, args)` for each worker; `threaded` is its `prange` loop.
 
     Tensors arrive as arrays over the same memory. One worker never touches the thread pool, which
-    keeps the kernels usable in forked data-loader processes.
+    keeps the kernels usable in forked data-loader processes. Each kernel spells out its own
+    `prange` loop, because numba cannot cache one that a factory makes.
     """
     packed = tuple(arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args)
     if workers == 1:
@@ -61,7 +63,8 @@ def launch(
         return
     with _pool:
         threads, before = torch.get_num_threads(), numba.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        numba.set_num_threads(min(threads, most))
         try:
             threaded(workers, packed)
         finally:

@@ -1,16 +1,18 @@
 """A matrix product for operands that already sit in the processor's cache."""
 
+import os
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from torch_rgmp.ops.cpu.simd import LANES, Vector, emit_fma, emit_load, emit_splat, emit_store
 
 # Rows of sums that fit in registers beside the operands: AVX-512 has 32, each a whole vector.
-_ROWS = 12 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 6
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or codegen.get_host_cpu_features()
+_ROWS = 12 if "+avx512f" in _FEATURES else 6
 
 
 def _tile(rows: int) -> Any:

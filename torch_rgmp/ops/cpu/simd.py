@@ -11,8 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
+
+# Callers do not pass an intrinsic's first parameter, which numba's type hints overlook.
+intrinsic: Any = extending.intrinsic
 
 LANES = 16
 _INT = ir.IntType(32)
