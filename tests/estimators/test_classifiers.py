@@ -198,6 +198,13 @@ def test_a_failed_refit_keeps_the_earlier_model(make):
     assert (classifier.predict_proba(X) == before).all()
 
 
+@pytest.mark.parametrize("change", [{"top_k": 1}, {"aggr": "sum"}, {"random_state": 1}])
+def test_a_checkpoint_of_another_model_is_refused(quick, tmp_path, change):
+    quick(checkpoint=tmp_path).fit(X, Y)
+    with pytest.raises(ValueError, match="other data or settings"):
+        quick(checkpoint=tmp_path, **change).fit(X, Y)
+
+
 def test_a_model_too_large_is_refused_with_its_size():
     y = sparse.eye(20, 100_000, format="csr")
     with pytest.raises(ValueError, match=r'GiB.*readout="label"'):

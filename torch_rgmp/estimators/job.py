@@ -69,12 +69,13 @@ class Job:
         validation: Labelled | None,
         config: TrainConfig,
         share: float,
+        architecture: Any = None,
     ) -> None:
         """Train one network within `share` of the remaining time."""
         config = replace(
             config, name=stage, checkpoint=self.checkpoint(stage), max_time=self.seconds_left(share)
         )
-        history = Trainer(model, training, validation, config).run()
+        history = Trainer(model, training, validation, config, architecture).run()
         self.history.extend({"stage": stage, **record} for record in history)
 
     def bounded(self, data: Labelled) -> Labelled:

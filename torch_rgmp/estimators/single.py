@@ -64,5 +64,5 @@ def fit_single(
         model.scaler = scaler
     readout = model.readout if scaler is None else model.network.readout
     readout.bias.data.copy_(torch.from_numpy(label_rates(data.y[data.rows])).logit())
-    job.train("training", model, data, job.validation, config, 0.95)
+    job.train("training", model, data, job.validation, config, 0.95, spec)
     return graph, Trained(model, spec, model, job.validation)

@@ -68,8 +68,14 @@ class Trainer:
     """One run of `train`. Each epoch is seeded afresh, so a checkpoint needs no random state."""
 
     def __init__(
-        self, model: nn.Module, training: Labelled, validation: Labelled | None, config: TrainConfig
+        self,
+        model: nn.Module,
+        training: Labelled,
+        validation: Labelled | None,
+        config: TrainConfig,
+        architecture: Any = None,  # options that the weights' shapes do not show, for a checkpoint
     ) -> None:
+        self.architecture = architecture
         self.started = time.monotonic()
         self.device = device = pick_device(config.device)
         distributed.join(device)
@@ -143,7 +149,9 @@ class Trainer:
         settings = {k: v for k, v in dataclasses.asdict(self.config).items() if k not in _FREE}
         shapes = [tuple(p.shape) for p in self.parameters]
         data = [vars(part) for part in (self.training, self.validation) if part is not None]
-        checkpoint = Checkpoint(self.config.checkpoint, fingerprint(settings, shapes, data))
+        edges = [v for v in self.model.buffers() if v.dim() and not v.is_floating_point()]
+        run = fingerprint(settings, self.architecture, shapes, edges, data)
+        checkpoint = Checkpoint(self.config.checkpoint, run)
         if (stored := checkpoint.read()) is not None:
             self.model.load_state_dict(stored["model"])
             self.optimizer.load_state_dict(stored["optimizer"])

@@ -60,6 +60,6 @@ def fit_stack(job: Job, graph: LabelGraph, head_options: dict[str, Any]) -> Trai
         precision="float32",
     )
     config = replace(config, max_epochs=job.with_overrides(config, shorten_only=True).max_epochs)
-    job.train("graph", head, training, validation, config, 0.8)
+    job.train("graph", head, training, validation, config, 0.8, head_options)
     spec = {"model": "stack", "experts": experts.options(), "head": head_options}
     return Trained(StackedRGMP(experts, head).eval(), spec, head, validation or training)
