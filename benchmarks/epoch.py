@@ -69,6 +69,8 @@ def compare(title: str, data: Any, epochs: int, args: argparse.Namespace) -> lis
         "torch_rgmp one": lambda: ours.predict_proba(one),
         "stock one": lambda: stock.predict(stock.X_val[:1]),
     }
+    for run in runs.values():
+        run()
     speed = race(runs, args.device, 0.01 if args.quick else 1.0)
     rows = []
     for name, proba in [

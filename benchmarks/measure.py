@@ -25,13 +25,12 @@ def race(
     """Each contender's median time and interquartile range, in seconds.
 
     They take turns, so that a drift in the machine's speed reaches all alike. Each gets about
-    `budget` seconds, and at least three calls after one to warm up.
+    `budget` seconds, and at least three calls. The caller has warmed them up.
     """
-    first = {name: seconds(run, device) for name, run in runs.items()}
     times: dict[str, list[float]] = {name: [] for name in runs}
     for turn in range(rounds):
         for name, run in runs.items():
-            if turn >= 3 and first[name] > budget:
+            if turn >= 3 and min(times[name]) > budget:
                 continue
             stop = time.perf_counter() + budget / rounds
             times[name].append(seconds(run, device))

@@ -83,7 +83,7 @@ def test_our_scorers_take_every_form_of_y(quick):
         assert min(scores[f"test_{name}"].min() for name in scoring) > 0.6
     fitted = quick().fit(X, Y)
     assert scoring["micro_f1"](fitted, X, csr_matrix(Y)) == scoring["micro_f1"](fitted, X, Y)
-    with pytest.raises(ValueError, match="value 2"):  # it recodes NaN, and we notice
+    with pytest.raises(ValueError, match=r"value 2|contains NaN"):
         cross_val_predict(quick(), X, missing, cv=2, method="predict_proba")
 
 

@@ -9,9 +9,9 @@ BACKENDS = ("auto", "fused", "dense", "sparse", "scatter")
 
 _WITH_TRITON = installed("triton")
 
-# Edges per ordered pair of labels above which four dense products win. The CPU value lies beyond
-# the sweep of benchmarks/ldm.py. The CUDA value is an estimate from the gap between tensor-core
-# and memory throughput, not a measurement.
+# Edges per ordered pair of labels above which dense products take over. On CPU the kernel won at
+# every point of benchmarks/ldm.py, and was still about twice as fast on complete graphs. The CUDA
+# value is an estimate from the gap between tensor-core and memory throughput, not a measurement.
 _DENSE_ABOVE = {"cpu": 2.0, "cuda": 0.25}
 
 
