@@ -34,8 +34,14 @@ def from_tensor(values: Any) -> Any:
 def _is_tag_lists(y: Any) -> bool:
     """Rows of equal length that hold only numbers are a matrix; other collections are tags."""
     rows = isinstance(y, list | tuple | pd.Series) or (isinstance(y, np.ndarray) and y.ndim == 1)
-    if not rows or len(y) == 0 or not all(isinstance(row, _COLLECTIONS) for row in y):
+    if not rows or not any(isinstance(row, _COLLECTIONS) for row in y):
         return False
+    for place, row in enumerate(y):
+        if not isinstance(row, _COLLECTIONS):
+            raise ValueError(
+                f"row {place} of the labels is {row!r}, while others are lists: "
+                "write [] for a row with no tags, or leave it out if its tags are not known"
+            )
     if len({len(row) for row in y}) > 1 or any(isinstance(row, set | frozenset) for row in y):
         return True
     return not all(
@@ -89,8 +95,8 @@ def _from_array(y: Any, what: str) -> sparse.csr_array:
         return sparse.csr_array(array if array.dtype.kind in "biu" else array.astype(np.float32))
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"Unknown label type: {what} must hold 0, 1 or NaN, or a list of tags for each row "
-            f"({error})"
+            f"Unknown label type: {what} must hold 0, 1 or NaN, or a list of tags for each row, "
+            f"which io.parse_tags makes from text ({error})"
         ) from None
 
 
@@ -99,7 +105,7 @@ def label_matrix(
     names: Sequence[str] | None = None,
     what: str = "y",
     *,
-    tags_only_confirm: bool = False,
+    unlisted_unknown: bool = False,
 ) -> tuple[sparse.csr_array, list[str] | None]:
     """Return `y` as a float32 CSR matrix, and its label names if it has any.
 
@@ -107,14 +113,16 @@ def label_matrix(
         y: A dense or sparse matrix (numpy, scipy, torch, pandas), or a list of tags per row.
         names: Labels that are already fixed. Tags and a frame's columns are matched to them.
         what: What to call `y` in an error.
-        tags_only_confirm: Whether a tag that a row does not list is unknown (NaN), not absent.
+        unlisted_unknown: Whether a tag or a column that is not listed is unknown (NaN).
     """
     y, found = from_tensor(y), None
     if _is_tag_lists(y):
         y, found = _from_tags(y, names)
-        if tags_only_confirm:
+        if unlisted_unknown:
             y = np.where(y.toarray() > 0, np.float32(1), np.float32(np.nan))
     elif isinstance(y, pd.DataFrame):
+        if unlisted_unknown and names is not None and set(map(str, y.columns)) < set(names):
+            y = y.rename(columns=str).reindex(columns=names)
         y, found = _from_frame(y, names, what)
     elif isinstance(y, pd.Series):
         y = y.tolist()
@@ -131,6 +139,30 @@ def label_matrix(
     if names is not None and matrix.shape[1] != len(names):
         raise ValueError(f"{what} has {matrix.shape[1]} labels, but {len(names)} are expected")
     return matrix, found
+
+
+def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -> sparse.csr_array:
+    """`y` in the order of a model's label `names`.
+
+    Tags that the model does not have follow as further columns, or are left out if not `extra`.
+    """
+    matrix, found = label_matrix(y, what=what)
+    if names is None:
+        return matrix
+    if found is None or hasattr(y, "columns"):
+        unnamed = list(names) == list(map(str, range(len(names))))
+        return label_matrix(matrix if unnamed or found is None else y, list(names), what)[0]
+    place = {name: column for column, name in enumerate(dict.fromkeys([*names, *found]))}
+    columns = np.array([place[name] for name in found], dtype=np.int64)[matrix.indices]
+    aligned = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(place)))
+    return aligned if extra else aligned[:, : len(names)]
+
+
+def widened(values: Any, width: int) -> sparse.csr_array:
+    """`values` with zeros in the columns of tags that it does not have."""
+    matrix = sparse.csr_array(values)
+    matrix.resize((matrix.shape[0], max(width, matrix.shape[1])))
+    return matrix
 
 
 def split_missing(y: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:

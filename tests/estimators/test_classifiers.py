@@ -46,6 +46,7 @@ def test_known_labels_inform_the_rest_and_come_back(fitted):
     np.testing.assert_array_equal(nothing, fitted.predict_proba(X_NEW))
     as_tags = fitted.predict_proba(X_NEW[:1], known=[["a"]])
     assert (as_tags == fitted.predict_proba(X_NEW[:1], known=[[1, *[np.nan] * 4]])).all()
+    assert (as_tags == fitted.predict_proba(X_NEW[:1], known=pd.DataFrame({"a": [1]}))).all()
     assert not fitted.predict(X_NEW, known=np.zeros_like(Y_NEW)).any()
 
 

@@ -105,6 +105,7 @@ def test_every_form_of_y_gives_the_same_graph(form):
         ([[0, 2]], {}, "value 2"),
         (np.zeros((0, 3)), {}, "at least one row"),
         (["a", "b"], {}, "list of tags"),
+        (pd.Series([["a"], np.nan]), {}, "row 1 of the labels is nan"),
         ([[0, 1]], {"percentiles": (95, 5)}, "push <= pull"),
         ([[0, 1]], {"top_k": 0}, "top_k"),
         ([[0, 1]], {"top_k": 1, "cuts": (0, 0)}, "only one"),

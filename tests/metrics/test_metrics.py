@@ -50,6 +50,10 @@ def test_missing_labels_rows_and_columns_are_left_out():
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
 
 
+def test_lists_of_tags_are_matched_by_name():
+    assert metrics.micro_f1([["b"], ["c"]], [["a", "b"], ["c"]]) == pytest.approx(0.8)
+
+
 def test_precision_at_k_and_calibration():
     scores = np.arange(40.0)[None]
     assert metrics.precision_at_k((scores == 39) | (scores == 36), scores, 4) == 0.5

@@ -22,11 +22,11 @@ def run(args: argparse.Namespace, console: Console) -> None:
     """Print every metric, and a table of the labels."""
     check_output(args.output, [args.model_file, args.data], TABLES)
 
+    from torch_rgmp._labels import aligned_labels, widened
     from torch_rgmp.cli._layout import Layout, about
     from torch_rgmp.cli._models import saved_classifier
     from torch_rgmp.io._types import listing
     from torch_rgmp.metrics import per_label
-    from torch_rgmp.metrics.scorers import aligned_labels, widened
 
     clf = saved_classifier(args)
     X, y = Layout.of_model(clf, args).labelled(args.data, args)

@@ -68,7 +68,7 @@ def _find_row(layout: Any, args: argparse.Namespace) -> tuple[Any, Any]:
 
 
 def _true_labels(layout: Any, args: argparse.Namespace) -> list[str]:
-    from torch_rgmp.metrics.scorers import aligned_labels
+    from torch_rgmp._labels import aligned_labels
 
     y = aligned_labels(layout.labelled(args.data, args)[1], layout.label_names, extra=False)
     row = y[[args.row - 1]].toarray()[0]

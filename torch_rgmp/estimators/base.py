@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from torch_rgmp._checks import check_choice, check_count, check_number
-from torch_rgmp._labels import from_tensor, label_matrix
+from torch_rgmp._labels import aligned_labels, from_tensor, label_matrix, widened
 from torch_rgmp.estimators import model_file
 from torch_rgmp.estimators.constraints import Constraints
 from torch_rgmp.estimators.features import Features
@@ -22,7 +22,6 @@ from torch_rgmp.estimators.job import Job, Trained
 from torch_rgmp.estimators.rules import DECISIONS, DecisionRules
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.metrics import METRICS, evaluate, scores
-from torch_rgmp.metrics.scorers import aligned_labels, widened
 from torch_rgmp.training import TrainConfig, distributed
 from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.checkpoint import Checkpoint
@@ -212,7 +211,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
     def _prepared(self, X: Any, known: Any) -> tuple[Any, Any]:
         check_is_fitted(self)
         if known is not None:
-            known = label_matrix(known, self.label_names_, "known", tags_only_confirm=True)[0]
+            known = label_matrix(known, self.label_names_, "known", unlisted_unknown=True)[0]
         return self.features_.transform(X, type(self).__name__), known
 
     def _one_row(self, row: Any, known: Any) -> tuple[Any, Any]:
@@ -253,7 +252,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"proba must have shape [n, {len(self.label_names_)}]")
         decisions = self.rules_.decide(proba, metric or self.metric)
         if known is not None:
-            known = label_matrix(known, self.label_names_, "known", tags_only_confirm=True)[0]
+            known = label_matrix(known, self.label_names_, "known", unlisted_unknown=True)[0]
             known = known.toarray()
             decisions = np.where(np.isnan(known), decisions, known).astype(decisions.dtype)
         if getattr(self, "respect_relations", False):

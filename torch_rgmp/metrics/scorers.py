@@ -4,11 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
 from torch_rgmp._checks import check_choice
-from torch_rgmp._labels import label_matrix
+from torch_rgmp._labels import aligned_labels, widened
 from torch_rgmp.metrics import scores
 from torch_rgmp.metrics.sweep import METRICS
 
@@ -19,30 +16,6 @@ def _label_names(estimator: Any) -> Any:
     if hasattr(estimator, "best_estimator_"):
         return _label_names(estimator.best_estimator_)
     return getattr(estimator, "label_names_", None)
-
-
-def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -> sparse.csr_array:
-    """`y` in the order of a model's label `names`.
-
-    Tags that the model does not have follow as further columns, or are left out if not `extra`.
-    """
-    matrix, found = label_matrix(y, what=what)
-    if names is None:
-        return matrix
-    if found is None or hasattr(y, "columns"):
-        unnamed = list(names) == list(map(str, range(len(names))))
-        return label_matrix(matrix if unnamed or found is None else y, list(names), what)[0]
-    place = {name: column for column, name in enumerate(dict.fromkeys([*names, *found]))}
-    columns = np.array([place[name] for name in found], dtype=np.int64)[matrix.indices]
-    aligned = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(place)))
-    return aligned if extra else aligned[:, : len(names)]
-
-
-def widened(predictions: Any, width: int) -> sparse.csr_array:
-    """`predictions` with zeros in the columns of tags that the model does not have."""
-    matrix = sparse.csr_array(predictions)
-    matrix.resize((matrix.shape[0], max(width, matrix.shape[1])))
-    return matrix
 
 
 @dataclass(frozen=True)

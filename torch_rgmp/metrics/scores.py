@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._checks import check_count
-from torch_rgmp._labels import from_tensor, label_matrix, row_chunks
+from torch_rgmp._labels import aligned_labels, from_tensor, label_matrix, row_chunks, widened
 from torch_rgmp.metrics.sweep import METRICS, Sweep
 
 
@@ -24,7 +24,9 @@ def _chunks(true: sparse.csr_array, other: Any) -> Iterator[tuple[slice, np.ndar
 
 def _counts(y_true: Any, y_pred: Any, zero_division: float = 0, weight: Any = None) -> Sweep:
     true, names = label_matrix(y_true, what="y_true")
-    predicted, _ = label_matrix(y_pred, names, what="y_pred")
+    predicted = aligned_labels(y_pred, names, "y_pred")
+    if names is not None:  # a predicted tag that is never true is a further label
+        true = widened(true, predicted.shape[1])
     if np.isnan(predicted.data).any():
         raise ValueError("y_pred must hold only 0 and 1, but holds NaN")
     if weight is not None and np.shape(weight) != true.shape[:1]:

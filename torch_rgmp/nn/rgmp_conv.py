@@ -164,14 +164,14 @@ class RGMPConv(MessagePassing):
         return rel
 
     def _message_scale(self, x: Tensor, segments: Segments, given: Tensor | None) -> Tensor | None:
-        if given is not None and given.shape != segments.count.shape:
+        if given is not None and given.shape != segments.degree.shape:
             raise ValueError(
-                f"edge_weight must have one entry for each of the {len(segments.count)} edges, "
+                f"edge_weight must have one entry for each of the {len(segments.degree)} edges, "
                 f"got shape {list(given.shape)}"
             )
         if self.aggr == "sum":
             return given
-        count = segments.count.to(torch.promote_types(x.dtype, torch.float32))
+        count = segments.degree.to(torch.promote_types(x.dtype, torch.float32))
         return count.reciprocal() if given is None else given / count
 
     def _backend(self, x: Tensor, segments: Segments) -> str:
@@ -190,7 +190,9 @@ class RGMPConv(MessagePassing):
                     'see: use "auto" or "scatter"'
                 )
             return "scatter"
-        return choose_backend(x, segments.count.size(0)) if self.backend == "auto" else self.backend
+        return (
+            choose_backend(x, segments.degree.size(0)) if self.backend == "auto" else self.backend
+        )
 
     def _scatter(
         self, x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments

@@ -18,7 +18,7 @@ class Segments(NamedTuple):
     neighbour: Tensor  # [2, E], the edge's other end
     order: Tensor  # [2, E], the edge's place in the caller's list
     edge_index: Tensor  # [2, E] in the caller's order: source, and segment (S * L for a loop)
-    count: Tensor  # [E] in the caller's order: the size of the target's segment
+    degree: Tensor  # [E] in the caller's order: the size of the target's segment
 
 
 def _check_values(edge_index: Tensor, edge_type: Tensor, num_nodes: int, relations: int) -> None:
@@ -66,7 +66,7 @@ def build_segments(
         neighbour=other.gather(1, order).int(),
         order=order,
         edge_index=torch.stack([source, segment[0]]),
-        count=sizes[0, segment[0]],
+        degree=sizes[0, segment[0]],
     )
 
 

@@ -101,7 +101,7 @@ def sparse(
     """The layer for `x [B, L, d_in]`; `scale [E]` weighs each message."""
     by_node = x.transpose(0, 1).contiguous()  # [L, B, d]
     flat = by_node.flatten(1).to(torch.promote_types(x.dtype, torch.float32))
-    scale = flat.new_ones(segments.count.size(0)) if scale is None else scale.to(flat.dtype)
+    scale = flat.new_ones(segments.degree.size(0)) if scale is None else scale.to(flat.dtype)
     sums = []
     for slot in range(len(signs)):
         if use_torch_sparse:

@@ -192,6 +192,7 @@ class Trainer:
         self.history.append(record | {"seconds": time.monotonic() - started})
         return self.history[-1]
 
+    @torch.enable_grad()
     def _step(self, rows: np.ndarray) -> Tensor:
         mine = rows[distributed.rank() :: distributed.world_size()]
         self.optimizer.zero_grad()
