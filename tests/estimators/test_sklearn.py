@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import sklearn
+import torch
 from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -29,7 +30,9 @@ SINGLE_OUTPUT = [
     "check_classifiers_train",
 ]
 REPEATED = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+LAST_BIT = [f"check_methods_{kind}_invariance" for kind in ("sample_order", "subset")]
 EXPECTED_FAILURES = {
+    **dict.fromkeys(LAST_BIT, "its 1e-7 is below float32's rounding, which varies with the batch"),
     **dict.fromkeys(CODED_1_AND_2, "its classes are 1 and 2, and we refuse 2; run recoded below"),
     **dict.fromkeys(
         SINGLE_OUTPUT, "it wants predict [n] and predict_proba [n, 2]; ours are [n, L]"
@@ -45,6 +48,13 @@ EXPECTED_FAILURES = {
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_a_row_does_not_depend_on_its_batch(make):
+    classifier, rows = make().fit(X, Y), np.random.default_rng(0).permutation(len(X))[:37]
+    proba = torch.tensor(classifier.predict_proba(X))
+    for some in (rows, rows[:1]):
+        torch.testing.assert_close(torch.tensor(classifier.predict_proba(X[some])), proba[some])
 
 
 class Recoded(RGMPClassifier):
