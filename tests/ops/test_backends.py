@@ -35,6 +35,8 @@ def test_random_directed_graphs(
     device, backend, nodes, edges, batch, widths, activations, composition, aggr, weighted
 ):
     torch.manual_seed(nodes + edges)
+    if (device, backend) == ("cuda", "fused"):  # each other choice would be compiled and tuned
+        widths, activations = (5, 33), ["pull", "none", "push"]
     options = {"activations": activations, "composition": composition, "aggr": aggr}
     conv = RGMPConv(*widths, len(activations), backend=backend, **options).to(device).double()
     with torch.device(device):
@@ -52,6 +54,16 @@ def test_fused_on_two_threads(two_threads, batch, dtype, tolerance):
     x, weight = torch.randn(batch, 130, 64, dtype=dtype), torch.rand(500, dtype=dtype)
     check_against_reference(conv, x, *graph, weight, tolerance)
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("weights", [None, "few values"])
+@pytest.mark.parametrize("aggr", ["sum", "mean"])
+def test_fused_where_many_labels_share_their_neighbours(two_threads, aggr, weights):
+    conv, hubs = RGMPConv(16, 32, aggr=aggr).double(), torch.tensor([0, 3, 40, 69])
+    pairs = torch.stack([hubs[torch.randint(4, (150,))], torch.randint(70, (150,))])
+    graph = torch.cat([pairs, pairs.flip(0)], 1), torch.randint(2, (150,)).repeat(2)
+    weight = weights and torch.randint(1, 3, (300,)).double()
+    check_against_reference(conv, torch.randn(16, 70, 16).double(), *graph, weight, 1e-12)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -80,7 +92,7 @@ def test_fused_keeps_no_per_edge_tensor():
 
 def test_auto_needs_only_shapes():
     assert choose_backend(torch.empty(8, 200, 64), 4000) == "fused"
-    assert choose_backend(torch.empty(8, 200, 64, device="meta"), 4000) == "scatter"
+    assert choose_backend(torch.empty(8, 200, 64, device="meta"), 4000) == "standard"
 
 
 def test_import_is_light_and_compiled_code_is_cached():
@@ -91,8 +103,21 @@ import torch
 conv = torch_rgmp.RGMPConv(4, 4, backend="fused")
 assert "torch_rgmp.ops.cpu.layer" not in sys.modules
 conv(torch.ones(2, 4), torch.tensor([[0], [1]]), torch.tensor([0]))
-from torch_rgmp.ops.cpu.layer import _forward_share
-print(len(_forward_share.stats.cache_hits), len(_forward_share.stats.cache_misses))
 """
     RGMPConv(4, 4, backend="fused")(torch.ones(2, 4), torch.tensor([[0], [1]]), torch.tensor([0]))
-    assert python("-c", script).stdout.split() == ["1", "0"]
+    assert "Compiling" not in python("-c", script).stderr
+
+
+def test_a_first_run_says_that_it_compiles_and_a_broken_cache_is_passed_over(tmp_path):
+    script = """
+import torch, torch_rgmp
+conv, x = torch_rgmp.RGMPConv(4, 4), torch.ones(2, 4)
+with torch.no_grad():
+    assert conv(x, torch.tensor([[0], [1]]), torch.tensor([0]))[0].allclose(conv.root.sum(0))
+"""
+    assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stderr.count("Compiling") == 1
+    files = list(tmp_path.rglob("*.nb[ic]"))
+    assert files
+    for file in files:
+        file.write_bytes(b"")
+    assert "Compiling" in python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stderr

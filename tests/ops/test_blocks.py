@@ -14,7 +14,9 @@ def check(ours, plain, *shapes):
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
     exact = [part.detach().double().requires_grad_() for part in inputs]
     got, want = ours(*inputs), plain(*exact)
-    assert "Function" in type(got.grad_fn).__name__
+    node = got.grad_fn
+    while "Kernel" not in type(node).__name__:  # past any padding; runs out if no kernel ran
+        node = node.next_functions[0][0]
     upstream = torch.randn_like(got)
     results = [got, *torch.autograd.grad(got, inputs, upstream)]
     expected = [want, *torch.autograd.grad(want, exact, upstream.double())]
@@ -30,6 +32,22 @@ def test_attention(size, width, heads, masked):
         return blocks.self_attention(qkv, heads, allowed)
 
     check(attend, attend, (5, size, 3 * width))
+
+
+@pytest.mark.parametrize(("width", "heads"), [(32, 2), (24, 3)])
+def test_attention_to_padded_tokens(width, heads):
+    real = torch.rand(5, 21) < 0.6
+    real[0] = False
+
+    def plain(query, key_value):
+        parts = (blocks.split_heads(part, heads) for part in (query, *key_value.chunk(2, -1)))
+        out = functional.scaled_dot_product_attention(*parts, real[:, None, None])
+        return out.transpose(1, 2).flatten(2)
+
+    def ours(query, key_value):
+        return blocks.attention(query, key_value, heads, real)
+
+    check(ours, plain, (5, 19, width), (5, 21, 2 * width))
 
 
 @pytest.mark.parametrize("relu", [False, True])

@@ -1,7 +1,7 @@
 """The arithmetic under the modules of `torch_rgmp.nn`. Not public API.
 
-Every back end of the layer computes, for `x [B, L, d_in]` and `S = 2R` slots (a slot is one
-relation in one direction, numbered `2 * relation + direction`),
+Every back end of the layer computes, for `x [B, L, d_in]` and S slots (a slot is one
+relation in one direction; see `routes.Layout`),
 
     out = x @ weights[S] + sum over s < S of f_s(A_s @ x @ weights[s])
 

@@ -13,9 +13,10 @@ SIGNS = {"pull": 1, "push": -1, "none": 0}
 def fold(
     x: Tensor, weight: Tensor, root: Tensor, rel: Tensor, composition: str
 ) -> tuple[Tensor, Tensor]:
-    """Return `x` and `weights [2R + 1, d_in, d_out]` with the relation states folded in.
+    """Return `x` and `weights [S + 1, d_in, d_out]` with the relation states folded in.
 
-    `x @ weights[2r + k]` equals `compose(x, rel[r]) @ weight[k]`, and the last matrix is the
+    The slot of relation r and direction k has a matrix M with `x @ M` equal to
+    `compose(x, rel[r]) @ weight[k]`, and the last matrix is the
     root's. Subtraction is affine, not linear, so it adds a constant channel to `x`.
     """
     if composition == "mult":

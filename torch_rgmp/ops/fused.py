@@ -1,10 +1,12 @@
-"""The `fused` back end: our kernels, registered with `torch.library`.
+"""The `fused` back end: our kernels, called directly, or as operators when code is compiled.
 
-The kernels of a device type provide `forward` and `backward` with the operators' arguments. All
-that the forward pass keeps is one bit per activation: whether it let its input through.
+The kernels of a device type provide `forward`, `backward` and `scale_gradient`. All that the
+forward pass keeps is `gates [B, S, L, d_out / 8]`, one bit per activation: whether it let its input
+through.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -14,18 +16,55 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_rgmp._optional import require
+from torch_rgmp.ops.autograd import (
+    KernelFunction,
+    in_plain_memory,
+    needs_standard_backward,
+    standard_gradients,
+)
 from torch_rgmp.ops.segments import Segments
+from torch_rgmp.ops.standard import standard
 
 LANES = 16  # the kernels take channels in groups of this many
 
 
-def _kernels(device: torch.device) -> ModuleType:
-    if device.type == "cpu":
+@cache
+def _kernels(device_type: str) -> ModuleType:
+    if device_type == "cpu":
         return import_module("torch_rgmp.ops.cpu.layer")
-    if device.type == "cuda":
+    if device_type == "cuda":
         require("triton", 'backend="fused" on CUDA')
-        return import_module("torch_rgmp.ops.triton_layer")
-    raise ValueError(f'backend="fused" runs on CPU and CUDA, not {device.type}: use "auto"')
+        return import_module("torch_rgmp.ops.cuda.layer")
+    raise ValueError(f'backend="fused" runs on CPU and CUDA, not {device_type}: use "auto"')
+
+
+def _outputs(x: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    batch, num_nodes, slots, width = x.size(0), x.size(1), weights.size(0) - 1, weights.size(2)
+    gates = x.new_empty((batch, slots, num_nodes, width // 8), dtype=torch.uint8)
+    return x.new_empty((batch, num_nodes, width)), gates
+
+
+class _Direct:
+    """The kernels as `KernelFunction` takes them, which skips the operators' cost on the host."""
+
+    @staticmethod
+    def forward(x: Tensor, weights: Tensor, *rest: Any) -> tuple[Tensor, list[Tensor]]:
+        out, gates = _outputs(x, weights)
+        _kernels(x.device.type).forward(x, weights, *rest, out, gates)
+        return out, [gates]
+
+    @staticmethod
+    def backward(grad: Tensor, saved: list[Tensor], *inputs: Any) -> tuple[Tensor, ...]:
+        x, weights, scale, segments, _ = inputs
+        kernels, given = _kernels(x.device.type), (grad, saved[0], x, weights)
+        found = kernels.backward(*given, scale, segments)
+        if scale is None or not scale.requires_grad:
+            return found
+        return *found, kernels.scale_gradient(*given, segments)
+
+
+def _segments(graph: list[Tensor]) -> Segments:
+    return Segments._make([*graph, None])
 
 
 @torch.library.custom_op("torch_rgmp::layer", mutates_args=())
@@ -33,14 +72,12 @@ def _layer(
     x: Tensor,  # [B, L, d_in]
     weights: Tensor,  # [S + 1, d_in, d_out]
     scale: Tensor | None,  # [E]
-    ptr: Tensor,
-    neighbour: Tensor,
-    order: Tensor,
+    graph: list[Tensor],  # the tensors of a `Segments`
     signs: Sequence[int],
 ) -> tuple[Tensor, Tensor]:
-    out, gates = _outputs(x, weights)
-    x, weights = x.contiguous(), weights.contiguous()
-    _kernels(x.device).forward(x, weights, scale, ptr, neighbour, order, signs, out, gates)
+    out, (gates,) = _Direct.forward(
+        x.contiguous(), weights.contiguous(), scale, _segments(graph), signs
+    )
     return out, gates
 
 
@@ -51,21 +88,14 @@ def _layer_backward(
     x: Tensor,
     weights: Tensor,
     scale: Tensor | None,
-    ptr: Tensor,
-    neighbour: Tensor,
-    order: Tensor,
+    graph: list[Tensor],
     scale_grad: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad, x, weights = grad.contiguous(), x.contiguous(), weights.contiguous()
-    kernels = _kernels(x.device)
-    return kernels.backward(grad, gates, x, weights, scale, ptr, neighbour, order, scale_grad)
-
-
-@_layer.register_fake
-def _outputs(x: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    batch, num_nodes, slots, width = x.size(0), x.size(1), weights.size(0) - 1, weights.size(2)
-    gates = x.new_empty((batch, slots, num_nodes, width // 8), dtype=torch.uint8)
-    return x.new_empty((batch, num_nodes, width)), gates
+    given = grad.contiguous(), gates, x.contiguous(), weights.contiguous()
+    kernels, segments = _kernels(x.device.type), _segments(graph)
+    grad_scale = kernels.scale_gradient(*given, segments) if scale_grad else x.new_empty(0)
+    grad_x, grad_weights = kernels.backward(*given, scale, segments)
+    return grad_x, grad_weights, grad_scale
 
 
 @_layer_backward.register_fake
@@ -76,18 +106,23 @@ def _(grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, *rest: Any) -> tu
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1], *inputs[:6])
-    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(output[1], *inputs[:3], *inputs[3])
+    ctx.signs = inputs[4]
+    ctx.mark_non_differentiable(output[1])
 
 
-def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    if grad is None:
-        return (None,) * 7
-    scale_grad = ctx.needs_input_grad[2]
-    grad_x, grad_weights, grad_scale = _layer_backward(grad, *ctx.saved_tensors, scale_grad)
-    return grad_x, grad_weights, grad_scale if scale_grad else None, None, None, None, None
+def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Any, ...]:
+    gates, x, weights, scale, *graph = ctx.saved_tensors
+    needed = ctx.needs_input_grad[:3]
+    if needs_standard_backward(grad):
+        inputs = x, weights, scale, _segments(graph), ctx.signs
+        found = standard_gradients(standard, inputs, [*needed, False, False], grad)[:3]
+    else:
+        found = _layer_backward(grad, gates, x, weights, scale, graph, needed[2])
+    return *found[:2], found[2] if needed[2] else None, [None] * len(graph), None
 
 
+_layer.register_fake(_outputs)
 _layer.register_autograd(_backward, setup_context=_save)
 
 
@@ -99,13 +134,15 @@ def fused(
     x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
 ) -> Tensor:
     """The layer for `x [B, L, d_in]`; `scale [E]` weighs each message."""
-    result, width = x.dtype, weights.size(2)
-    wide = torch.promote_types(result, torch.float32)
-    work = _working_dtype(x)
+    result, width, work = x.dtype, weights.size(2), _working_dtype(x)
     extra_in, extra_out = -x.size(2) % LANES, -width % LANES
     if extra_in or extra_out:
         x, weights = pad(x, (0, extra_in)), pad(weights, (0, extra_out, 0, extra_in))
     if scale is not None:
-        scale = scale.to(wide).contiguous()
-    out, _ = _layer(x.to(work), weights.to(work), scale, *segments[:3], signs)
+        scale = scale.to(torch.promote_types(result, torch.float32)).contiguous()
+    inputs = x.to(work), weights.to(work), scale
+    if in_plain_memory(*inputs):
+        out = KernelFunction.apply(_Direct, standard, *inputs, segments, signs)
+    else:
+        out, _ = _layer(*inputs, list(segments[:-1]), signs)
     return (out[..., :width] if extra_out else out).to(result)

@@ -18,7 +18,7 @@ def reference(
     x: Tensor,  # [..., L, d_in]
     edge_index: Tensor,  # [2, E]
     edge_type: Tensor,  # [E]
-    weight: Tensor,  # [2, d_in, d_out]
+    weight: Tensor,  # [2, d_in, d_out], or [1, d_in, d_out] if directions are not split
     root: Tensor,  # [d_in, d_out]
     rel: Tensor,  # [R, d_in]
     activations: Sequence[str] = ("pull", "push"),
@@ -31,8 +31,9 @@ def reference(
     source, target = edge_index
     scale = x.new_ones(len(source)) if edge_weight is None else edge_weight
     out = x @ root
+    sides = [target > source, target < source] if len(weight) == 2 else [target >= 0]
     for relation, activation in enumerate(activations):
-        for direction, oriented in enumerate([target > source, target < source]):
+        for direction, oriented in enumerate(sides):
             chosen = oriented & (edge_type == relation)
             adjacency = x.new_zeros(num_nodes, num_nodes).index_put(
                 (target[chosen], source[chosen]), scale[chosen], accumulate=True

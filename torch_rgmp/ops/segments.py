@@ -1,114 +1,103 @@
-"""The edges of a graph, checked and sorted into the CSR structures that the back ends read."""
+"""The edges of a graph, checked and sorted into the structures that the kernels read."""
 
-from collections import deque
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_rgmp.ops.routes import Layout, check_range, check_shapes, route
+
+CHUNK = 32  # edges in each of the pieces that a hub is cut into on CUDA
+TILE = 64  # rows of the adjacency matrix that one program multiplies on CUDA
+
+_MOST_CELLS = 1 << 24  # of the adjacency matrices on one side: 2,048 labels with two relations
+
 
 class Segments(NamedTuple):
     """Edges grouped by slot and node: segment `slot * L + node`.
 
-    Row 0 of the CSR fields groups by target, for the forward pass, and row 1 by source, for the
-    backward pass. Self-loops sort behind the last segment, so shapes depend on E and L alone.
+    Side 0 of a field's first dimension groups by target, for the forward pass, and side 1 by
+    source, for the backward pass. Ignored loops sort behind the last segment, so shapes depend on
+    E and the layout alone. P is L rounded up to whole tiles, or 0 if no matrices are kept.
     """
 
     ptr: Tensor  # [2, S * L + 1], where each segment starts
     neighbour: Tensor  # [2, E], the edge's other end
     order: Tensor  # [2, E], the edge's place in the caller's list
-    edge_index: Tensor  # [2, E] in the caller's order: source, and segment (S * L for a loop)
-    degree: Tensor  # [E] in the caller's order: the size of the target's segment
+    edge_index: Tensor  # as in `Routes`
+    degree: Tensor  # as in `Routes`
+    chunks: Tensor  # [2, E // CHUNK], the slot of each run of edges within one segment, else -1
+    adjacency: Tensor  # [2, S, P, P], the number of edges
+    cells: Tensor  # [2, E], each edge's place in a side of `adjacency`; past its end for a loop
+    spans: Tensor  # [2, S, P // TILE, 2], the first and the end of each row tile's used columns
+    layout: Layout | None = None  # not known inside an operator
+
+    @property
+    def num_edges(self) -> int:
+        """E."""
+        return self.degree.size(0)
 
 
-def _check_values(edge_index: Tensor, edge_type: Tensor, num_nodes: int, relations: int) -> None:
-    for name, values, limit, what in [
-        ("edge_index", edge_index, num_nodes, "nodes"),
-        ("edge_type", edge_type, relations, "relations"),
-    ]:
-        wrong = values[(values < 0) | (values >= limit)]
-        if wrong.numel():
-            raise ValueError(
-                f"{name} holds {int(wrong[0])}, but there are {limit} {what}: "
-                f"values must lie in [0, {limit - 1}]"
-            )
+TENSOR_FIELDS = Segments._fields[:-1]
 
 
-def check_shapes(edge_index: Tensor, edge_type: Tensor) -> None:
-    """The checks that need no values, and so do not break a compiled graph."""
-    if edge_index.dim() != 2 or edge_index.size(0) != 2:
-        raise ValueError(f"edge_index must have shape [2, E], got {list(edge_index.shape)}")
-    if edge_type.shape != edge_index.shape[1:]:
-        raise ValueError(
-            f"edge_type must have one entry for each of the {edge_index.size(1)} edges, "
-            f"got shape {list(edge_type.shape)}"
-        )
-    for name, values in [("edge_index", edge_index), ("edge_type", edge_type)]:
-        if values.is_floating_point() or values.dtype == torch.bool:
-            raise ValueError(f"{name} must hold integers, got {values.dtype}")
+def padded_size(layout: Layout, num_edges: int) -> int:
+    """P: the size of the adjacency matrices, if products with them might beat walking the edges.
+
+    The bound is an estimate for an H100, from tensor-core against memory throughput; the GPU
+    report prints where the kernels really cross.
+    """
+    size = layout.num_nodes
+    quicker = layout.slots * size * size <= 420 * layout.slots * size + 100 * num_edges
+    return whole_tiles(size) if quicker and layout.slots * size * size <= _MOST_CELLS else 0
+
+
+def whole_tiles(size: int) -> int:
+    """`size` rounded up to a multiple of `TILE`."""
+    return (size + TILE - 1) // TILE * TILE
+
+
+def _matrices(slot: Tensor, ends: Tensor, slots: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """`adjacency`, `cells` and `spans`, from each edge's `ends [2, E]`: target, then source."""
+    end = slots * size * size
+    cells = ((slot * size + ends) * size + ends.flip(0)).clamp(max=end)[:, : len(slot) * bool(size)]
+    counts = cells.new_zeros(2, end + 1, dtype=torch.int32)
+    counts = counts.scatter_add_(1, cells, torch.ones_like(cells, dtype=torch.int32))[:, :-1]
+    small = not counts.numel() or int(counts.max()) <= torch.iinfo(torch.int8).max
+    adjacency = counts.reshape(2, slots, size, size).to(torch.int8 if small else torch.int32)
+    tiles = size // TILE
+    used = adjacency.reshape(2, slots, tiles, TILE, tiles, TILE).any(5).any(3)
+    before, after = ((side.cumsum(3) == 0).sum(3) for side in (used, used.flip(3)))
+    spans = TILE * torch.stack([before, tiles - after], dim=3)
+    return adjacency.contiguous(), cells.contiguous(), spans.int()
 
 
 def build_segments(
-    edge_index: Tensor, edge_type: Tensor, num_nodes: int, num_relations: int
+    edge_index: Tensor,
+    edge_type: Tensor | None,
+    layout: Layout,
+    n_id: Tensor | None = None,
+    padded: int | None = None,
 ) -> Segments:
-    """Check the edges and sort them."""
+    """Check the edges and sort them. `padded` overrides `padded_size`."""
     check_shapes(edge_index, edge_type)
-    _check_values(edge_index, edge_type, num_nodes, num_relations)
-    source, target = edge_index.long()
-    end = 2 * num_relations * num_nodes
-    first = (2 * edge_type.long() + (target < source)) * num_nodes
-    segment = (first + torch.stack([target, source])).masked_fill(source == target, end)
-    other = torch.stack([source, target])
-    order = (segment * num_nodes + other).argsort(dim=1, stable=True)
-    sizes = torch.stack([torch.bincount(row, minlength=end + 1) for row in segment])
+    size, slots = layout.num_nodes, layout.slots
+    check_range("edge_index", edge_index, size, "nodes")
+    if edge_type is not None:
+        check_range("edge_type", edge_type, layout.relations, "relations")
+    routes, other = route(edge_index, edge_type, layout, n_id), edge_index.long().contiguous()
+    slot, ends = routes.edge_index[1] // max(1, size), other.flip(0)
+    segment = (slot * size + ends).clamp(max=slots * size)
+    order = (segment * size + other).argsort(dim=1, stable=True)
+    sizes = torch.stack([torch.bincount(row, minlength=slots * size + 1) for row in segment])
+    runs = segment.gather(1, order)[:, : len(slot) // CHUNK * CHUNK].unflatten(1, (-1, CHUNK))
+    whole = (runs[..., 0] == runs[..., -1]) & (runs[..., 0] < slots * size)
     return Segments(
-        ptr=sizes.cumsum(1) - sizes,
-        neighbour=other.gather(1, order).int(),
-        order=order,
-        edge_index=torch.stack([source, segment[0]]),
-        degree=sizes[0, segment[0]],
+        sizes.cumsum(1) - sizes,
+        other.gather(1, order).int(),
+        order,
+        *routes,
+        torch.where(whole, runs[..., 0] // max(1, size), -1).int(),
+        *_matrices(slot, ends, slots, padded_size(layout, len(slot)) if padded is None else padded),
+        layout,
     )
-
-
-_recent: deque[tuple[tuple[object, ...], Tensor, Tensor, Segments]] = deque(maxlen=4)
-
-
-def _remembered(edge_index: Tensor, edge_type: Tensor, num_nodes: int, relations: int) -> Segments:
-    # Contents are compared, since addresses and version counters miss some in-place changes.
-    key = (num_nodes, relations, edge_index.device)
-    for seen_key, seen_index, seen_type, segments in tuple(_recent):
-        if seen_key == key and seen_index.equal(edge_index) and seen_type.equal(edge_type):
-            return segments
-    with torch.inference_mode(False):  # a later training step has to save these for backward
-        segments = build_segments(edge_index, edge_type, num_nodes, relations)
-        _recent.appendleft((key, edge_index.clone(), edge_type.clone(), segments))
-    return segments
-
-
-@torch.library.custom_op("torch_rgmp::segments", mutates_args=())
-def _segments_op(
-    edge_index: Tensor, edge_type: Tensor, num_nodes: int, relations: int
-) -> list[Tensor]:
-    # Compiled code may reuse an operator's outputs as scratch space, so it gets copies.
-    return [part.clone() for part in _remembered(edge_index, edge_type, num_nodes, relations)]
-
-
-@_segments_op.register_fake
-def _(edge_index: Tensor, edge_type: Tensor, num_nodes: int, relations: int) -> list[Tensor]:
-    pairs, empty = edge_index.shape, edge_index.new_empty
-    return [
-        empty((2, 2 * relations * num_nodes + 1)),
-        empty(pairs, dtype=torch.int32),
-        empty(pairs),
-        empty(pairs),
-        empty(pairs[1]),
-    ]
-
-
-def cached_segments(
-    edge_index: Tensor, edge_type: Tensor, num_nodes: int, num_relations: int
-) -> Segments:
-    """`build_segments`, skipped when one of the last few graphs had the same contents."""
-    check_shapes(edge_index, edge_type)
-    find = _segments_op if torch.compiler.is_compiling() else _remembered
-    return Segments(*find(edge_index.long(), edge_type.long(), num_nodes, num_relations))

@@ -31,8 +31,8 @@ def _slot(
     return starts - starts[0], neighbour[edges].long(), order[edges]
 
 
-# Opaque operators, because torch.compile cannot trace sparse tensors.
-@torch.library.custom_op("torch_rgmp::spmm", mutates_args=())
+# Opaque operators, because torch.compile cannot trace sparse tensors. They wait for the device.
+@torch.library.custom_op("torch_rgmp::spmm", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
 def _spmm(
     x: Tensor, scale: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int, side: int
 ) -> Tensor:
@@ -42,7 +42,7 @@ def _spmm(
         return csr_tensor(starts, column, scale[edges], len(x)) @ x
 
 
-@torch.library.custom_op("torch_rgmp::edge_dots", mutates_args=())
+@torch.library.custom_op("torch_rgmp::edge_dots", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
 def _edge_dots(
     grad: Tensor, x: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int
 ) -> Tensor:

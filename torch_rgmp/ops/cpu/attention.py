@@ -1,155 +1,238 @@
-"""Self-attention over labels on CPU, for float32 heads whose width is a multiple of 16.
+"""Multi-head attention on CPU, for float32 heads whose width is a multiple of 16.
 
 Sixteen queries at a time lie along the vector lanes, so the softmax needs no reduction across
-lanes, and their scores against all keys stay in the first-level cache. The backward pass
-recomputes the scores.
+lanes, and their scores against all keys stay in the first-level cache. Padding keys are left out
+before any arithmetic. The backward pass recomputes the weights, from each query's largest score
+and sum. The loops over exponentials prefetch the next sample, `pace` entries a turn.
 """
 
 import math
 from typing import Any
 
 import torch
-from numba import njit, prange
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from torch_rgmp.ops.cpu.launch import kernel, launch, worker_count
-from torch_rgmp.ops.cpu.matmul import matmul
-from torch_rgmp.ops.cpu.simd import LANES, address, exp2, load, maximum, splat, store
+from torch_rgmp.ops.cpu.compiler import helper
+from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.matmul import ZERO, matmul
+from torch_rgmp.ops.cpu.simd import (
+    LANES,
+    exp2,
+    load,
+    maximum,
+    prefetch,
+    share,
+    smaller,
+    splat,
+    store,
+    total,
+    transpose,
+)
 
 _LOG2_E = math.log2(math.e)
+_BUFFERS = 9
 
 
-@njit(nogil=True)
-def _to_lanes(into: Any, rows: Any, stride: int, count: int, width: int, factor: float) -> None:
-    """Transpose `count` rows into `into [width, LANES]`, times `factor`, with 0 in spare lanes."""
-    if count < LANES:
-        for j in range(width):
-            store(into + j * LANES, splat(into, 0))
-    for lane in range(count):
-        for j in range(width):
-            into[j * LANES + lane] = rows[lane * stride + j] * factor
+@helper
+def _to_lanes(
+    lanes: Any, block: Any, rows: Any, stride: int, count: int, head: int, by: float
+) -> None:
+    """Fill `block [LANES, head]` with `count` rows times `by`, and `lanes` with its transpose."""
+    for j in range(0, head, LANES):
+        for i in range(LANES):
+            value = load(rows + (i * stride + j)) * by if i < count else splat(rows, 0)
+            store(block + (i * head + j), value)
+        transpose(lanes + j * LANES, LANES, block + j, head)
 
 
-@njit(nogil=True)
-def _copy_rows(into: Any, into_stride: int, rows: Any, stride: int, count: int, width: int) -> None:
-    for i in range(count):
-        for j in range(0, width, LANES):
-            store(into + (i * into_stride + j), load(rows + (i * stride + j)))
+@helper
+def _pack(keys: Any, values: Any, source: Any, real: Any, sizes: Any) -> int:
+    """Copy one head's real keys and values next to each other, and return their number."""
+    tokens, stride, width, head = sizes
+    count = 0
+    for token in range(tokens):
+        if real[token]:
+            for j in range(0, head, LANES):
+                store(keys + (count * head + j), load(source + (token * stride + j)))
+                store(values + (count * head + j), load(source + (token * stride + width + j)))
+            count += 1
+    return count
 
 
-@njit(nogil=True)
-def _softmax(scores: Any, keys: Any, queries: Any, bias: Any, size: int, head: int) -> None:
-    """Fill `scores [size, LANES]` with attention weights. `queries` carries the base-2 scale."""
-    if len(bias):
-        _copy_rows(scores, LANES, address(bias), LANES, size, LANES)
-    matmul(scores, keys, queries, (size, LANES, head), (LANES, head, 1, LANES), len(bias) > 0)
-    top, sums = load(scores), splat(scores, 0)
-    for at in range(0, size * LANES, LANES):
-        top = maximum(load(scores + at), top)
-    for at in range(0, size * LANES, LANES):
-        weight = exp2(load(scores + at) - top)
-        store(scores + at, weight)
-        sums = sums + weight
-    share = splat(scores, 1) / sums
-    for at in range(0, size * LANES, LANES):
-        store(scores + at, load(scores + at) * share)
-
-
-@kernel()
-def _forward_share(worker: int, workers: int, args: Any) -> None:
-    qkv, bias, out, scratch, heads = args
-    batch, size, width = out.shape
-    head, stride, tasks = width // heads, 3 * width, batch * heads
-    keys, values = address(scratch[worker, 0]), address(scratch[worker, 1])
-    queries, scores = address(scratch[worker, 2]), address(scratch[worker, 3])
-    for task in range(tasks * worker // workers, tasks * (worker + 1) // workers):
+def _forward(worker: int, workers: int, args: Any) -> None:
+    query, key_value, real, bias, out, softmax, scratch = args[0][:7]
+    batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][7:]
+    head, keys = width // heads, scratch + worker * _BUFFERS * room
+    values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
+    nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
+    first_task, last_task = share(batch * heads, worker, workers)
+    for task in range(first_task, last_task):
         sample, column = task // heads, task % heads * head
-        source, result = address(qkv[sample]) + column, address(out[sample]) + column
-        _copy_rows(keys, head, source + width, stride, size, head)
-        _copy_rows(values, head, source + 2 * width, stride, size, head)
+        source = key_value + ((sample * tokens + 1) * kv_stride - 2 * width + column)
+        seen = _pack(keys, values, source, real + sample * tokens, (tokens, kv_stride, width, head))
+        ahead = ((sample + 1) * heads + task % heads) * size * q_stride // heads
         for first in range(0, size, LANES):
-            count = min(LANES, size - first)
-            _to_lanes(queries, source + first * stride, stride, count, head, _LOG2_E / head**0.5)
-            _softmax(scores, keys, queries, bias[first // LANES], size, head)
-            into = result + first * width
-            matmul(into, scores, values, (count, head, size), (width, 1, LANES, head), False)
+            count, row = smaller(LANES, size - first), sample * size + first
+            rows = query + (row * q_stride + column)
+            _to_lanes(lanes, block, rows, q_stride, count, head, scale * _LOG2_E)
+            strides = (LANES, LANES if masked else ZERO, head, 1, LANES)
+            matmul(
+                scores, bias + first * tokens, keys, lanes, (seen, LANES, head), strides, nowhere
+            )
+            top, sums = splat(scores, -1e38), splat(scores, 1e-30)  # so that no keys give 0
+            for at in range(0, seen * LANES, LANES):
+                top = maximum(load(scores + at), top)
+            for at in range(0, seen * LANES, LANES):
+                prefetch(query + ahead)
+                ahead += pace
+                weight = exp2(load(scores + at) - top)
+                store(scores + at, weight)
+                sums = sums + weight
+            matmul(
+                block,
+                block,
+                scores,
+                values,
+                (LANES, head, seen),
+                (head, ZERO, 1, LANES, head),
+                nowhere,
+            )
+            store(lanes, splat(sums, 1) / sums)
+            kept = softmax + 2 * (task * ((size + LANES - 1) // LANES) * LANES + first)
+            store(kept, splat(top, 0) - top)
+            store(kept + LANES, load(lanes))
+            for i in range(count):
+                into = out + ((row + i) * width + column)
+                for j in range(0, head, LANES):
+                    store(into + j, load(block + (i * head + j)) * lanes[i])
 
 
-@kernel()
-def _backward_share(worker: int, workers: int, args: Any) -> None:
-    grad, qkv, bias, grad_qkv, scratch, heads = args
-    batch, size, width = grad.shape
-    head, stride, tasks = width // heads, 3 * width, batch * heads
-    keys, values = address(scratch[worker, 0]), address(scratch[worker, 1])
-    lanes, scores = address(scratch[worker, 2]), address(scratch[worker, 3])
-    grad_keys, grad_values = address(scratch[worker, 4]), address(scratch[worker, 5])
-    slopes = address(scratch[worker, 6])
-    for task in range(tasks * worker // workers, tasks * (worker + 1) // workers):
+def _backward(worker: int, workers: int, args: Any) -> None:
+    grad, query, key_value, real, bias, out, softmax, grad_q, grad_kv, scratch = args[0][:10]
+    batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][10:]
+    head, keys = width // heads, scratch + worker * _BUFFERS * room
+    values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
+    slopes, to_keys, to_values, means = (
+        keys + 5 * room,
+        keys + 6 * room,
+        keys + 7 * room,
+        keys + 8 * room,
+    )
+    nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
+    first_task, last_task = share(batch * heads, worker, workers)
+    for task in range(first_task, last_task):
         sample, column = task // heads, task % heads * head
-        source, result = address(qkv[sample]) + column, address(grad_qkv[sample]) + column
-        _copy_rows(keys, head, source + width, stride, size, head)
-        _copy_rows(values, head, source + 2 * width, stride, size, head)
+        offset, flags = (
+            (sample * tokens + 1) * kv_stride - 2 * width + column,
+            real + sample * tokens,
+        )
+        seen = _pack(keys, values, key_value + offset, flags, (tokens, kv_stride, width, head))
+        by_query = (seen, LANES, head)
+        ahead = ((sample + 1) * heads + task % heads) * size * q_stride // heads
         for first in range(0, size, LANES):
-            count = min(LANES, size - first)
-            queries = source + first * stride
-            upstream = address(grad[sample]) + (first * width + column)
-            _to_lanes(lanes, queries, stride, count, head, _LOG2_E / head**0.5)
-            _softmax(scores, keys, lanes, bias[first // LANES], size, head)
-            _to_lanes(lanes, upstream, width, count, head, 1 / head**0.5)
-            matmul(slopes, values, lanes, (size, LANES, head), (LANES, head, 1, LANES), False)
-            mean = splat(scores, 0)
-            for at in range(0, size * LANES, LANES):
-                mean = mean + load(scores + at) * load(slopes + at)
-            for at in range(0, size * LANES, LANES):
-                store(slopes + at, load(scores + at) * (load(slopes + at) - mean))
-            by_key = (size, head, count)
-            matmul(grad_values, scores, upstream, by_key, (head, LANES, 1, width), first > 0)
-            matmul(grad_keys, slopes, queries, by_key, (head, LANES, 1, stride), first > 0)
-            into = result + first * stride
-            matmul(into, slopes, keys, (count, head, size), (stride, 1, LANES, head), False)
-        _copy_rows(result + width, stride, grad_keys, head, size, head)
-        _copy_rows(result + 2 * width, stride, grad_values, head, size, head)
+            count, row = smaller(LANES, size - first), sample * size + first
+            kept = softmax + 2 * (task * ((size + LANES - 1) // LANES) * LANES + first)
+            adding = head if first else ZERO
+            upstream, result = grad + (row * width + column), out + (row * width + column)
+            _to_lanes(lanes, block, upstream, width, count, head, scale)
+            store(means, splat(means, 0))
+            for i in range(count):
+                dot = splat(grad, 0)
+                for j in range(0, head, LANES):
+                    dot = dot + load(block + (i * head + j)) * load(result + (i * width + j))
+                means[i] = -total(dot)
+            matmul(slopes, means, values, lanes, by_query, (LANES, 0, head, 1, LANES), nowhere)
+            rows = query + (row * q_stride + column)
+            _to_lanes(lanes, block, rows, q_stride, count, head, scale * _LOG2_E)
+            strides = (LANES, LANES if masked else ZERO, head, 1, LANES)
+            matmul(scores, bias + first * tokens, keys, lanes, by_query, strides, nowhere)
+            shift, factor = load(kept), load(kept + LANES)
+            for at in range(0, seen * LANES, LANES):
+                prefetch(query + ahead)
+                prefetch(grad_q + ahead)
+                ahead += pace
+                weight = exp2(load(scores + at) + shift) * factor
+                store(scores + at, weight)
+                store(slopes + at, weight * load(slopes + at))
+            by_key = (seen, head, count)
+            matmul(
+                to_values,
+                to_values,
+                scores,
+                upstream,
+                by_key,
+                (head, adding, LANES, 1, width),
+                nowhere,
+            )
+            matmul(
+                to_keys, to_keys, slopes, rows, by_key, (head, adding, LANES, 1, q_stride), nowhere
+            )
+            matmul(
+                block,
+                block,
+                slopes,
+                keys,
+                (LANES, head, seen),
+                (head, ZERO, 1, LANES, head),
+                nowhere,
+            )
+            for i in range(count):
+                into = grad_q + ((row + i) * q_stride + column)
+                for j in range(0, head, LANES):
+                    store(into + j, load(block + (i * head + j)))
+        at = 0
+        for token in range(tokens):
+            into = grad_kv + (offset + token * kv_stride)
+            for j in range(0, head, LANES):
+                key = value = splat(grad, 0)
+                if flags[token]:
+                    key, value, at = load(to_keys + at), load(to_values + at), at + LANES
+                store(into + j, key)
+                store(into + (width + j), value)
 
 
-@kernel(parallel=True)
-def _forward_threaded(workers: int, args: Any) -> None:
-    for worker in prange(workers):
-        _forward_share(worker + 0, workers, args)
+def _arguments(
+    query: Tensor, key_value: Tensor | None, allowed: Tensor | None, heads: int, scale: float
+) -> tuple[tuple[Tensor, ...], Tensor, tuple[Any, ...]]:
+    """The inputs, each worker's buffers and the sizes, as both kernels take them."""
+    source = query if key_value is None else key_value
+    (batch, size, _), tokens = query.shape, source.size(1)
+    width = query.size(2) // 3 if key_value is None else query.size(2)
+    masked = key_value is None and allowed is not None
+    real = query.new_ones(batch, tokens, dtype=torch.uint8)
+    bias = query.new_zeros(-(-size // LANES) * LANES, tokens if masked else 0)
+    if allowed is not None and masked:
+        bias[:size].masked_fill_(~allowed, -math.inf)
+    elif allowed is not None:
+        real.copy_(allowed)
+    bias = bias.unflatten(0, (-1, LANES)).mT.contiguous()  # [query blocks, keys, LANES]
+    workers = worker_count(3 * batch * size * tokens * width)
+    scratch = query.new_empty(workers, _BUFFERS, max(tokens + 1, LANES) * width // heads)
+    sizes = batch, size, tokens, width, heads, query.size(2), source.size(2), masked
+    return (query, source, real, bias), scratch, (*sizes, scratch.size(2), scale)
 
 
-@kernel(parallel=True)
-def _backward_threaded(workers: int, args: Any) -> None:
-    for worker in prange(workers):
-        _backward_share(worker + 0, workers, args)
+def forward(
+    query: Tensor, key_value: Tensor | None, allowed: Tensor | None, heads: int, scale: float
+) -> tuple[Tensor, list[Tensor]]:
+    """Attention from `query [B, L, d]` to `key_value [B, T, 2d]`, masked by `allowed [B, T]`.
+
+    With no `key_value`, `query` is `[B, L, 3d]` and attends to itself, masked by `allowed [L, L]`.
+    """
+    inputs, scratch, sizes = _arguments(query, key_value, allowed, heads, scale)
+    batch, size, _, width = sizes[:4]
+    out = query.new_empty(batch, size, width)
+    softmax = query.new_empty(batch, heads, -(-size // LANES), 2, LANES)
+    launch(_forward, len(scratch), *inputs, out, softmax, scratch, *sizes)
+    return out, [out, softmax]
 
 
-def _scratch(qkv: Tensor, heads: int) -> Tensor:
-    workers = worker_count(qkv.numel() * qkv.size(1))
-    return qkv.new_empty(workers, 7, max(qkv.size(1), LANES) * qkv.size(2) // (3 * heads))
-
-
-class AttentionFunction(torch.autograd.Function):
-    """`qkv [B, L, 3d]` to `[B, L, d]`; `allowed [L, L]` says which keys each query may see."""
-
-    @staticmethod
-    def forward(ctx: Any, qkv: Tensor, heads: int, allowed: Tensor | None) -> Tensor:
-        qkv, size = qkv.contiguous(), qkv.size(1)
-        bias = qkv.new_zeros(-(-size // LANES) * LANES, 0 if allowed is None else size)
-        if allowed is not None:
-            bias[:size].masked_fill_(~allowed, -math.inf)
-        bias = bias.unflatten(0, (-1, LANES)).mT.contiguous()  # [query blocks, keys, LANES]
-        out, scratch = qkv.new_empty(len(qkv), size, qkv.size(2) // 3), _scratch(qkv, heads)
-        launch(_forward_share, _forward_threaded, len(scratch), qkv, bias, out, scratch, heads)
-        ctx.save_for_backward(qkv, bias)
-        ctx.heads = heads
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        qkv, bias = ctx.saved_tensors
-        result, scratch = torch.empty_like(qkv), _scratch(qkv, ctx.heads)
-        args = grad.contiguous(), qkv, bias, result, scratch, ctx.heads
-        launch(_backward_share, _backward_threaded, len(scratch), *args)
-        return result, None, None
+def backward(
+    grad: Tensor, saved: list[Tensor], query: Tensor, key_value: Tensor | None, *options: Any
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of `query` and `key_value`."""
+    inputs, scratch, sizes = _arguments(query, key_value, *options)
+    grad_query = torch.empty_like(query)
+    grad_source = grad_query if key_value is None else torch.empty_like(key_value)
+    launch(_backward, len(scratch), grad, *inputs, *saved, grad_query, grad_source, scratch, *sizes)
+    return grad_query, None if key_value is None else grad_source

@@ -1,118 +1,141 @@
 """Dropout, a residual connection and LayerNorm in one pass, on CPU.
 
-The dropout mask is a hash of each element's position, so the backward pass recomputes it instead
-of reading it from memory.
+The dropout mask is a hash of each element's position and a key, and is kept as one bit each.
 """
 
 import math
 from typing import Any
 
 import torch
-from numba import prange
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from torch_rgmp.ops.cpu.launch import kernel, launch, worker_count
-from torch_rgmp.ops.cpu.simd import LANES, address, drop, load, splat, store, total
+from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.simd import (
+    LANES,
+    keep,
+    load,
+    random_bits,
+    share,
+    smaller,
+    splat,
+    store,
+    total,
+)
 
-
-@kernel()
-def _forward_share(worker: int, workers: int, args: Any) -> None:
-    x, residual, weight, bias, out, unit, inverse_spread, rate, key, eps = args
-    rows, width = x.shape
-    cut, boost = int(rate * 2**32), 1 / (1 - rate)
-    source, skip, result, normed = address(x), address(residual), address(out), address(unit)
-    for row in range(rows * worker // workers, rows * (worker + 1) // workers):
-        first, sums = row * width, splat(source, 0)
-        for at in range(first, first + width, LANES):
-            value = drop(load(source + at), at, key, cut) * boost
-            if len(residual):
-                value = value + load(skip + at)
-            store(normed + at, value)
-            sums = sums + value
-        mean, squares = total(sums) / width, splat(source, 0)
-        for at in range(first, first + width, LANES):
-            value = load(normed + at) - mean
-            squares = squares + value * value
-        inverse_spread[row] = factor = 1 / math.sqrt(total(squares) / width + eps)
-        for j in range(0, width, LANES):
-            value = (load(normed + (first + j)) - mean) * factor
-            store(normed + (first + j), value)
-            store(result + (first + j), value * load(address(weight) + j) + load(address(bias) + j))
+# Rows whose statistics are found before any is used, so that their square roots overlap in time.
+_ROWS = 8
 
 
-@kernel()
-def _backward_share(worker: int, workers: int, args: Any) -> None:
-    grad, unit, inverse_spread, weight, grad_x, grad_residual, grad_affine, rate, key = args
-    rows, width = grad.shape
-    cut, boost = int(rate * 2**32), 1 / (1 - rate)
-    upstream, normed, gain = address(grad), address(unit), address(weight)
-    to_gain, to_bias = address(grad_affine[worker, 0]), address(grad_affine[worker, 1])
-    for row in range(rows * worker // workers, rows * (worker + 1) // workers):
-        first = row * width
-        sums = dots = splat(upstream, 0)
-        for j in range(0, width, LANES):
-            g, u = load(upstream + (first + j)), load(normed + (first + j))
-            store(to_gain + j, load(to_gain + j) + g * u)
-            store(to_bias + j, load(to_bias + j) + g)
-            sums = sums + g * load(gain + j)
-            dots = dots + g * load(gain + j) * u
-        mean, slope = total(sums) / width, total(dots) / width
+def _draw(worker: int, workers: int, args: Any) -> None:
+    _, kept, words, key, cut = args[0]
+    start, stop = share(words, worker, workers)
+    for word in range(start, stop):
+        kept[word] = random_bits(word * LANES, key, cut)
+
+
+def _forward(worker: int, workers: int, args: Any) -> None:
+    x, residual, weight, bias, kept, out, stats, rows, width, with_residual, boost, eps = args[0]
+    start, stop = share(rows, worker, workers)
+    for top in range(start, stop, _ROWS):
+        end = smaller(stop, top + _ROWS)
+        for row in range(top, end):
+            sums = splat(x, 0)
+            for at in range(row * width, (row + 1) * width, LANES):
+                value = keep(load(x + at), kept[at >> 4]) * boost
+                if with_residual:
+                    value = value + load(residual + at)
+                store(out + at, value)
+                sums = sums + value
+            stats[2 * row] = total(sums) * (1 / width)
+        for row in range(top, end):
+            mean, squares = stats[2 * row], splat(x, 0)
+            for at in range(row * width, (row + 1) * width, LANES):
+                value = load(out + at) - mean
+                squares = squares + value * value
+            stats[2 * row + 1] = 1 / math.sqrt(total(squares) * (1 / width) + eps)
+        for row in range(top, end):
+            mean, factor, into = stats[2 * row], stats[2 * row + 1], out + row * width
+            for j in range(0, width, LANES):
+                store(
+                    into + j, (load(into + j) - mean) * factor * load(weight + j) + load(bias + j)
+                )
+
+
+def _backward(worker: int, workers: int, args: Any) -> None:
+    grad, x, residual, weight, kept, stats, grad_x, grad_residual, grad_affine = args[0][:9]
+    rows, width, with_residual, boost = args[0][9:]
+    to_weight = grad_affine + worker * 2 * width
+    to_bias = to_weight + width
+    start, stop = share(rows, worker, workers)
+    for row in range(start, stop):
+        first, mean, factor = row * width, stats[2 * row], stats[2 * row + 1]
+        sums = dots = splat(x, 0)
         for j in range(0, width, LANES):
             at = first + j
-            value = load(upstream + at) * load(gain + j) - mean - load(normed + at) * slope
-            value = value * inverse_spread[row]
-            if len(grad_residual):
-                store(address(grad_residual) + at, value)
-            store(address(grad_x) + at, drop(value, at, key, cut) * boost)
+            unit, upstream = keep(load(x + at), kept[at >> 4]) * boost, load(grad + at)
+            if with_residual:
+                unit = unit + load(residual + at)
+            unit = (unit - mean) * factor
+            store(grad_x + at, unit)
+            store(to_weight + j, load(to_weight + j) + upstream * unit)
+            store(to_bias + j, load(to_bias + j) + upstream)
+            sums = sums + upstream * load(weight + j)
+            dots = dots + upstream * load(weight + j) * unit
+        shift, slope = total(sums) * (1 / width), total(dots) * (1 / width)
+        for j in range(0, width, LANES):
+            at = first + j
+            value = (
+                load(grad + at) * load(weight + j) - shift - load(grad_x + at) * slope
+            ) * factor
+            if with_residual:
+                store(grad_residual + at, value)
+            store(grad_x + at, keep(value, kept[at >> 4]) * boost)
 
 
-@kernel(parallel=True)
-def _forward_threaded(workers: int, args: Any) -> None:
-    for worker in prange(workers):
-        _forward_share(worker + 0, workers, args)
+def draw_mask(x: Tensor, rate: float) -> Tensor:
+    """One bit for each element of `x`, set unless it is dropped."""
+    kept = x.new_empty(x.numel() // LANES, dtype=torch.int16)
+    if not rate:
+        return kept.fill_(-1)
+    key, cut = int(torch.randint(2**32, (), device="cpu")), int(rate * 2**32)
+    launch(_draw, worker_count(x.numel()), x.new_empty(0).float(), kept, len(kept), key, cut)
+    return kept
 
 
-@kernel(parallel=True)
-def _backward_threaded(workers: int, args: Any) -> None:
-    for worker in prange(workers):
-        _backward_share(worker + 0, workers, args)
-
-
-class DropNormFunction(torch.autograd.Function):
+def forward(
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    kept: Tensor,
+    rate: float,
+    eps: float,
+) -> tuple[Tensor, list[Tensor]]:
     """`layer_norm(dropout(x) + residual)` over a last dimension that is a multiple of 16."""
+    out, rows = torch.empty_like(x), x.numel() // len(weight)
+    stats = x.new_empty(rows, 2)  # each row's mean and inverse spread
+    tensors = x, x if residual is None else residual, weight, bias, kept, out, stats
+    options = residual is not None, 1 / (1 - rate), float(eps)
+    launch(_forward, worker_count(16 * x.numel()), *tensors, rows, len(weight), *options)
+    return out, [stats]
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        residual: Tensor | None,
-        weight: Tensor,
-        bias: Tensor,
-        rate: float,
-        eps: float,
-    ) -> Tensor:
-        out, flat = x.new_empty(x.shape), x.reshape(-1, x.size(-1)).contiguous()
-        skip = flat[:0] if residual is None else residual.reshape(flat.shape).contiguous()
-        unit, inverse_spread = torch.empty_like(flat), x.new_empty(len(flat))
-        ctx.dropout = float(rate), int(torch.randint(2**32, ())) if rate else 0
-        ctx.has_residual = residual is not None
-        arrays = flat, skip, weight, bias, out.view(flat.shape), unit, inverse_spread
-        workers = worker_count(16 * x.numel())
-        launch(_forward_share, _forward_threaded, workers, *arrays, *ctx.dropout, eps)
-        ctx.save_for_backward(unit, inverse_spread, weight)
-        return out
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        unit, inverse_spread, weight = ctx.saved_tensors
-        workers = worker_count(16 * grad.numel())
-        grad_x = torch.empty_like(unit)
-        grad_residual = torch.empty_like(unit if ctx.has_residual else unit[:0])
-        affine = unit.new_zeros(workers, 2, unit.size(1))
-        inputs = grad.reshape(unit.shape).contiguous(), unit, inverse_spread, weight
-        results = grad_x, grad_residual, affine
-        launch(_backward_share, _backward_threaded, workers, *inputs, *results, *ctx.dropout)
-        to_residual = grad_residual.view(grad.shape) if ctx.has_residual else None
-        return grad_x.view(grad.shape), to_residual, *affine.sum(0), None, None
+def backward(
+    grad: Tensor,
+    saved: list[Tensor],
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    kept: Tensor,
+    rate: float,
+    eps: float,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `x`, `residual`, `weight` and `bias`."""
+    workers, (stats,) = worker_count(16 * x.numel()), saved
+    grad_x, affine = torch.empty_like(x), x.new_zeros(workers, 2, len(weight))
+    grad_residual = grad_x if residual is None else torch.empty_like(x)
+    inputs = grad, x, x if residual is None else residual, weight, kept, stats
+    options = len(stats), len(weight), residual is not None, 1 / (1 - rate)
+    launch(_backward, workers, *inputs, grad_x, grad_residual, affine, *options)
+    return grad_x, None if residual is None else grad_residual, *affine.sum(0)

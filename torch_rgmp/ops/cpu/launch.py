@@ -1,16 +1,27 @@
 """Running a numba kernel on as many threads as torch uses."""
 
+import ctypes
 import math
+import struct
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
 from torch import Tensor
+
+from torch_rgmp.ops.cpu import matmul
+from torch_rgmp.ops.cpu.compiler import compile_function
+from torch_rgmp.ops.cpu.simd import intrinsic
+
+Kernel = Callable[[int, int, Any], None]
 
 # numba's fallback thread pool aborts the process if two threads enter it at once.
 _pool = threading.Lock()
@@ -48,38 +59,64 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return empty.set_(storage, 0, tuple(shape))
 
 
-def launch(
-    share: Callable[..., None], threaded: Callable[..., None], workers: int, *args: Any
-) -> None:
-    """Run `share(worker, workers, args)` for each worker; `threaded` is its `prange` loop.
+@intrinsic
+def _call(typing: Any, address: Any, worker: Any, workers: Any, args: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
 
-    Tensors arrive as arrays over the same memory. One worker never touches the thread pool, which
-    keeps the kernels usable in forked data-loader processes. Each kernel spells out its own
-    `prange` loop, because numba cannot cache one that a factory makes.
+    return types.none(*[types.intp] * 4), emit
+
+
+def _spread(address: int, workers: int, args: int) -> None:
+    for worker in numba.prange(workers):
+        _call(address, worker, workers, args)
+
+
+@cache
+def _spreader() -> Any:
+    """One parallel loop serves all kernels, since each such loop takes a second to compile."""
+    return compile_function(_spread, types.none(*[types.intp] * 3), parallel=True)
+
+
+@cache
+def _compiled(kernel: Kernel, kinds: tuple[Any, ...]) -> tuple[Any, Any, struct.Struct]:
+    """The kernel for arguments of these types, a way to call it, and their layout in memory."""
+    fields: list[Any] = [
+        types.CPointer(getattr(types, str(kind).removeprefix("torch.")))
+        if isinstance(kind, torch.dtype)
+        else {float: types.float64, int: types.int64, bool: types.int64}[kind]
+        for kind in kinds
+    ]
+    matmul.link(fields[0].dtype)
+    signature = types.none(types.intp, types.intp, types.CPointer(types.Tuple(fields)))
+    function = compile_function(kernel, signature)
+    call = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 3)(function.address)
+    return function, call, struct.Struct("".join("d" if k is float else "q" for k in kinds))
+
+
+def launch(kernel: Kernel, workers: int, *args: Tensor | float) -> None:
+    """Run `kernel(worker, workers, args)` for each worker; it finds a tuple at `args[0]`.
+
+    A tensor arrives as a pointer, and the first sets the precision of `matmul`. One worker never
+    touches the thread pool, which keeps the kernels usable in forked data-loader processes.
     """
-    packed = tuple(arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args)
+    if not all(a.is_cpu and a.is_contiguous() for a in args if isinstance(a, Tensor)):
+        raise ValueError("a CPU kernel was given a tensor that is not contiguous CPU memory")
+    kinds: Any = tuple(a.dtype if isinstance(a, Tensor) else type(a) for a in args)
+    function, call, layout = _compiled(kernel, kinds)
+    packed = (ctypes.c_int64 * len(args))()
+    layout.pack_into(packed, 0, *(a.data_ptr() if isinstance(a, Tensor) else a for a in args))
     if workers == 1:
-        share(0, 1, packed)
+        call(0, 1, ctypes.addressof(packed))
         return
     with _pool:
         threads, before = torch.get_num_threads(), numba.get_num_threads()
         most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         numba.set_num_threads(min(threads, most))
         try:
-            threaded(workers, packed)
+            _spreader().ctypes(function.address, workers, ctypes.addressof(packed))
         finally:
             numba.set_num_threads(before)
             if torch.get_num_threads() != threads:  # the two can share one OpenMP runtime
                 torch.set_num_threads(threads)
-
-
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` with its code cached on disk, or in memory only if nowhere is writable."""
-
-    def compile_lazily(function: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
-        except RuntimeError:
-            return numba.njit(nogil=True, error_model="numpy", **options)(function)
-
-    return compile_lazily

@@ -2,8 +2,8 @@
 
 numba's loop vectoriser does not keep a tile of sums in registers, which is what a fast product or
 neighbour sum needs. These intrinsics state the vectors outright, and LLVM maps them onto whatever
-the processor has: one AVX-512 register, two of AVX2, or four of NEON. Pointers stand in for arrays
-in inner loops, where reference counts and negative-index checks would cost more than the work.
+the processor has: one AVX-512 register, two of AVX2, or four of NEON. Pointers stand in for arrays,
+whose reference counts and index checks would cost more than the work, to run and to compile.
 """
 
 import operator
@@ -12,7 +12,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.extending import models, overload, register_model
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Callers do not pass an intrinsic's first parameter, which numba's type hints overlook.
 intrinsic: Any = extending.intrinsic
@@ -61,21 +62,6 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def address(typing: Any, array: Any) -> Any:
-    """A pointer to a contiguous array's first element. The caller keeps the array alive."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return types.CPointer(array.dtype)(array), emit
-
-
-@intrinsic
-def _advance(typing: Any, pointer: Any, steps: Any) -> Any:
-    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
-
-
-@intrinsic
 def load(typing: Any, pointer: Any) -> Any:
     """The vector that starts at `pointer`."""
 
@@ -99,31 +85,96 @@ def splat(typing: Any, like: Any, value: Any) -> Any:
     return signature, lambda _, builder, __, args: emit_splat(builder, args[1])
 
 
-def _lanewise(instruction: str) -> Any:
-    @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            other = args[1] if b == a else emit_splat(builder, args[1])
-            return getattr(builder, instruction)(args[0], other, flags=["contract"])
+# Operators are lowered directly: an `overload` would be a further function to compile for each.
+def _define_lanewise(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def result(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) else None
 
-        return a(a, a if b == a else a.dtype), emit
-
-    return apply
-
-
-def _define(symbol: Callable[..., Any], left: type, apply: Any) -> None:
-    def resolve(a, b):  # type: ignore[no-untyped-def]  # numba wants both signatures identical
-        return (lambda a, b: apply(a, b)) if isinstance(a, left) else None
-
-    overload(symbol)(resolve)
+    @lower_builtin(symbol, Vector, Vector)
+    @lower_builtin(symbol, Vector, types.Number)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (a, b), other = signature.args, args[1]
+        if b != a:
+            other = emit_splat(builder, context.cast(builder, other, b, a.dtype))
+        return getattr(builder, instruction)(args[0], other, flags=["contract"])
 
 
-# vector (+ - * /) vector or scalar, and pointer + integer
-_define(operator.add, Vector, _lanewise("fadd"))
-_define(operator.sub, Vector, _lanewise("fsub"))
-_define(operator.mul, Vector, _lanewise("fmul"))
-_define(operator.truediv, Vector, _lanewise("fdiv"))
-_define(operator.add, types.CPointer, _advance)
+_define_lanewise(operator.add, "fadd")
+_define_lanewise(operator.sub, "fsub")
+_define_lanewise(operator.mul, "fmul")
+_define_lanewise(operator.truediv, "fdiv")
+
+
+@type_callable(operator.add)
+def _advanced(context: Any) -> Any:
+    return lambda a, b: a if isinstance(a, types.CPointer) else None
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
+@intrinsic
+def smaller(typing: Any, a: Any, b: Any) -> Any:
+    """`min` of two integers, which compiles in a fraction of the builtin's time."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_signed("<", *args), *args)
+
+    return types.intp(types.intp, types.intp), emit
+
+
+@intrinsic
+def share(typing: Any, count: Any, part: Any, parts: Any) -> Any:
+    """The first and the end of `range(count)`'s `part`-th piece, out of `parts` equal ones."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count, part, parts = args
+        edges = part, builder.add(part, part.type(1))
+        ends = [builder.sdiv(builder.mul(count, edge), parts) for edge in edges]
+        return context.make_tuple(builder, signature.return_type, ends)
+
+    return types.UniTuple(types.intp, 2)(*[types.intp] * 3), emit
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """IR that starts to bring `pointer`'s cache line in. Any address will do: it cannot fault."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading, second_level, data = _INT(0), _INT(2), _INT(1)
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    builder.call(function, [address, for_reading, second_level, data])
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start to bring `pointer`'s cache line in."""
+    return types.none(pointer), lambda _, builder, __, args: emit_prefetch(builder, args[0])
+
+
+@intrinsic
+def transpose(typing: Any, into: Any, into_stride: Any, rows: Any, stride: Any) -> Any:
+    """Copy a square of `LANES` rows, with rows and columns exchanged."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(pointer: Any, step: Any, i: int) -> Any:
+            return builder.gep(pointer, [builder.mul(step, step.type(i))])
+
+        kind, half = context.get_value_type(Vector(rows.dtype)), LANES // 2
+        vectors = [emit_load(builder, row(args[2], args[3], i), kind) for i in range(LANES)]
+        zips = [
+            ir.Constant(_INTS, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
+            for first in (0, half)
+        ]
+        for _ in range(4):  # log2(LANES) perfect shuffles make a transposition
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in zips]
+        for i, vector in enumerate(vectors):
+            emit_store(builder, row(args[0], args[1], i), vector)
+
+    return types.none(into, types.intp, rows, types.intp), emit
 
 
 @intrinsic
@@ -173,23 +224,22 @@ def keep(typing: Any, vector: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def drop(typing: Any, vector: Any, counter: Any, key: Any, cut: Any) -> Any:
-    """Zero each lane with probability `cut / 2**32`, by a hash of `counter + lane` and `key`."""
+def random_bits(typing: Any, counter: Any, key: Any, cut: Any) -> Any:
+    """One bit per lane, 0 with probability `cut / 2**32`: a hash of `counter + lane` and `key`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def constant(value: int) -> Any:
             return ir.Constant(_INTS, [value] * LANES)
 
-        counter, key, cut = (emit_splat(builder, arg) for arg in args[1:])
+        counter, key, cut = (emit_splat(builder, arg) for arg in args)
         state = builder.add(counter, ir.Constant(_INTS, list(range(LANES))))
         state = builder.xor(builder.mul(state, constant(0x9E3779B1)), key)
         for shift, factor in [(16, 0x85EBCA6B), (13, 0xC2B2AE35)]:  # MurmurHash3's finaliser
             state = builder.xor(state, builder.lshr(state, constant(shift)))
             state = builder.mul(state, constant(factor))
-        zero = ir.Constant(args[0].type, None)
-        return builder.select(builder.icmp_unsigned(">=", state, cut), args[0], zero)
+        return builder.bitcast(builder.icmp_unsigned(">=", state, cut), ir.IntType(LANES))
 
-    return vector(vector, types.uint32, types.uint32, types.uint32), emit
+    return types.uint16(types.uint32, types.uint32, types.uint32), emit
 
 
 @intrinsic

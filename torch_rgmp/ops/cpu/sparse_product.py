@@ -1,62 +1,77 @@
-"""A sparse batch times a wide dense matrix, on CPU."""
+"""A sparse batch times a wide dense matrix, on CPU.
+
+Both passes take the entries feature by feature, so the matrix, or its gradient, streams past once.
+"""
 
 from typing import Any
 
-import torch
-from numba import prange
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from torch_rgmp.ops.cpu.launch import allocate, kernel, launch, worker_count
+from torch_rgmp.ops.cpu.compiler import helper
+from torch_rgmp.ops.cpu.launch import allocate, launch, worker_count
+from torch_rgmp.ops.cpu.simd import LANES, load, prefetch, share, smaller, store
 
-# A batch's rows stay in the second-level cache at this width, while the matrix streams past once.
-_COLUMNS = 512
-
-
-@kernel(fastmath={"contract"})
-def _add_rows_share(worker: int, workers: int, args: Any) -> None:
-    into, into_row, rows, from_row, values = args
-    stop = into.shape[1] * (worker + 1) // workers
-    for first in range(into.shape[1] * worker // workers, stop, _COLUMNS):
-        last = min(stop, first + _COLUMNS)
-        for entry in range(len(values)):
-            target, source = into[into_row[entry], first:last], rows[from_row[entry], first:last]
-            factor = values[entry]
-            for j in range(len(target)):
-                target[j] += factor * source[j]
+# A batch's rows stay in the second-level cache at this width.
+_COLUMNS = 1024
 
 
-@kernel(parallel=True)
-def _add_rows_threaded(workers: int, args: Any) -> None:
-    for worker in prange(workers):
-        _add_rows_share(worker + 0, workers, args)
+@helper
+def _add(into: Any, source: Any, factor: float, count: int, ahead: Any) -> None:
+    whole = count // LANES * LANES
+    for j in range(0, whole, LANES):
+        prefetch(ahead + j)
+        store(into + j, load(into + j) + load(source + j) * factor)
+    for j in range(whole, count):
+        into[j] += source[j] * factor
 
 
-def _add_rows(
-    size: int, into_row: Tensor, rows: Tensor, from_row: Tensor, values: Tensor
-) -> Tensor:
-    out = allocate((size, rows.size(1)), rows.dtype).zero_()
-    workers = worker_count(len(values) * rows.size(1))
-    args = out, into_row, rows.contiguous(), from_row, values
-    launch(_add_rows_share, _add_rows_threaded, workers, *args)
-    return out
+def _forward(worker: int, workers: int, args: Any) -> None:
+    weight, row, column, values, out, entries, width = args[0]
+    start, stop = share((width + LANES - 1) // LANES, worker, workers)
+    stop = smaller(width, stop * LANES)
+    for left in range(start * LANES, stop, _COLUMNS):
+        count = smaller(_COLUMNS, stop - left)
+        for entry in range(entries):
+            source = weight + (column[entry] * width + left)
+            _add(out + (row[entry] * width + left), source, values[entry], count, source + width)
 
 
-class SparseProductFunction(torch.autograd.Function):
-    """`x @ weight` for `x [B, N]` given as entries. Only `weight` gets a gradient."""
+def _backward(worker: int, workers: int, args: Any) -> None:
+    grad, row, column, values, grad_weight, entries, width, features = args[0]
+    start, stop = share((width + LANES - 1) // LANES, worker, workers)
+    stop = smaller(width, stop * LANES)
+    for left in range(start * LANES, stop, _COLUMNS):
+        count, entry = smaller(_COLUMNS, stop - left), 0
+        for feature in range(features):
+            into = grad_weight + (feature * width + left)
+            for j in range(count):
+                into[j] = 0
+            while entry < entries and column[entry] == feature:
+                _add(into, grad + (row[entry] * width + left), values[entry], count, into + width)
+                entry += 1
 
-    @staticmethod
-    def forward(
-        ctx: Any, weight: Tensor, row: Tensor, column: Tensor, values: Tensor, num_rows: int
-    ) -> Tensor:
-        column, order = column.sort(stable=True)
-        row, values = row[order], values[order]
-        ctx.save_for_backward(row, column, values)
-        ctx.num_features = len(weight)
-        return _add_rows(num_rows, row, weight, column, values)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        row, column, values = ctx.saved_tensors
-        return _add_rows(ctx.num_features, column, grad, row, values), None, None, None, None
+def forward(
+    weight: Tensor, row: Tensor, column: Tensor, values: Tensor, num_rows: int
+) -> tuple[Tensor, list[Tensor]]:
+    """`x @ weight`, from the entries of `x` sorted by column."""
+    out = weight.new_zeros(num_rows, weight.size(1))
+    workers = worker_count(len(values) * weight.size(1))
+    launch(_forward, workers, weight, row, column, values, out, len(values), weight.size(1))
+    return out, []
+
+
+def backward(
+    grad: Tensor,
+    saved: list[Tensor],
+    weight: Tensor,
+    row: Tensor,
+    column: Tensor,
+    values: Tensor,
+    num_rows: int,
+) -> tuple[Tensor]:
+    """The gradient of `weight`."""
+    result, (features, width) = allocate(weight.shape, weight.dtype), weight.shape
+    workers = worker_count((len(values) + features) * width)
+    launch(_backward, workers, grad, row, column, values, result, len(values), width, features)
+    return (result,)

@@ -1,0 +1,49 @@
+"""Nodes that have the same neighbours in a slot, and so the same sum and the same product.
+
+They are common: many rare labels push just the same few frequent ones. On Bookmarks at (5, 95),
+more than half of the push neighbourhoods repeat an earlier one.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_rgmp.ops.cpu.compiler import helper
+from torch_rgmp.ops.cpu.launch import launch
+
+
+@helper
+def _same(ptr: Any, neighbour: Any, scale: Any, a: int, b: int) -> bool:
+    gap = ptr[b] - ptr[a]
+    if ptr[b + 1] - ptr[a + 1] != gap:
+        return False
+    for edge in range(ptr[a], ptr[a + 1]):
+        if neighbour[edge] != neighbour[edge + gap] or scale[edge] != scale[edge + gap]:
+            return False
+    return True
+
+
+def _find(worker: int, workers: int, args: Any) -> None:
+    scale, ptr, neighbour, latest, twins, slots, num_nodes, buckets = args[0]
+    for slot in range(slots):
+        starts, own = ptr + slot * num_nodes, twins + slot * num_nodes
+        table = latest + slot * buckets
+        for node in range(num_nodes):
+            digest = 0
+            for edge in range(starts[node], starts[node + 1]):
+                digest = (digest * 1_000_003 + neighbour[edge] + 1) & 0xFFFF_FFFF_FFF
+            other = table[digest % buckets]
+            if other >= 0 and _same(starts, neighbour, scale, other, node):
+                own[other] += 2 * node
+                own[node] = 1
+            table[digest % buckets] = node  # a collision only loses a match
+
+
+def find_twins(scale: Tensor, ptr: Tensor, neighbour: Tensor, twins: Tensor) -> None:
+    """Fill `twins [S, L]`, which holds zeros, for one side of a `Segments`.
+
+    Bit 0 says that a node repeats an earlier one. The other bits name the next that repeats it.
+    """
+    latest = torch.full((len(twins), 4 * twins.size(1) + 1), -1, dtype=torch.int32, device="cpu")
+    launch(_find, 1, scale, ptr, neighbour, latest, twins, *twins.shape, latest.size(1))

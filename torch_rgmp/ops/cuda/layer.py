@@ -1,0 +1,63 @@
+"""The layer on CUDA: each call goes to the family of kernels that suits it."""
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_rgmp.ops.choose import fits_tiles
+from torch_rgmp.ops.cuda import gather, tiles
+from torch_rgmp.ops.segments import Segments
+
+
+@cache
+def _generation(device: torch.device) -> int:
+    """The major compute capability; 0 on other makers' GPUs, and 9 in Triton's interpreter."""
+    if device.type != "cuda":
+        return 9
+    return 0 if torch.version.hip else torch.cuda.get_device_capability(device)[0]
+
+
+def family(x: Tensor, weights: Tensor, segments: Segments) -> ModuleType:
+    """`tiles` where the graph keeps matrices and the states fit, and otherwise `gather`."""
+    # Before Hopper, a product's operands sit in registers, and wide float32 ones would spill.
+    needed = 9 if x.dtype == torch.float32 and max(weights.shape[1:]) > 32 else 8
+    fits = segments.adjacency.size(2) and fits_tiles(x, weights.size(2))
+    return tiles if fits and _generation(x.device) >= needed else gather
+
+
+def _run(function: Callable[..., Any], first: Tensor, *args: Any) -> Any:
+    # Triton launches on the current device, and the products must keep their operands' type.
+    index = first.device.index if first.is_cuda else -1
+    with torch.cuda.device(index), torch._C._DisableAutocast():
+        return function(first, *args)
+
+
+def forward(
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, *rest: Any
+) -> None:
+    """Fill `out` and `gates`; see `ops.fused`."""
+    if x.numel():
+        _run(family(x, weights, segments).forward, x, weights, scale, segments, *rest)
+
+
+def backward(
+    grad: Tensor,
+    gates: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    scale: Tensor | None,
+    segments: Segments,
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `x` and `weights`; see `ops.fused`."""
+    if not x.numel():
+        return torch.empty_like(x), torch.zeros_like(weights)
+    return _run(family(x, weights, segments).backward, grad, gates, x, weights, scale, segments)
+
+
+def scale_gradient(*args: Any) -> Tensor:
+    """The gradient of `scale`; see `ops.fused`."""
+    return _run(gather.scale_gradient, *args)
