@@ -1,6 +1,7 @@
 """Generated data and comparisons that several test files share."""
 
 import os
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,22 @@ ROOT = Path(__file__).resolve().parent.parent
 BACKENDS = ["scatter", "sparse", "dense", "fused"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def make_encoder(folder, seed, known=()):
+    """A tiny untrained BERT, which spells out all but the `known` words."""
+    transformers = pytest.importorskip("transformers")
+    letters = [*string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *known, *letters]
+    folder.mkdir(exist_ok=True)
+    (folder / "vocab.txt").write_text("\n".join(words))
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.BertConfig(
+        vocab_size=len(words), hidden_size=32, max_position_embeddings=32, **sizes
+    )
+    torch.manual_seed(seed)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
 
 
 def toy(rows=200, seed=0):

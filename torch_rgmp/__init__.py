@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch_rgmp.estimators import LaMPClassifier, RGMPClassifier, load
+    from torch_rgmp.analysis import audit, compare
+    from torch_rgmp.estimators import LaMPClassifier, RGMPClassifier, RGMPRefiner, load
     from torch_rgmp.graph import LabelGraph
     from torch_rgmp.nn import RGMP, LabelDependencyModule, LaMP, RGMPConv
 
@@ -18,6 +19,9 @@ __all__ = [
     "LabelGraph",
     "RGMPClassifier",
     "RGMPConv",
+    "RGMPRefiner",
+    "audit",
+    "compare",
     "load",
 ]
 
@@ -30,9 +34,23 @@ _HOMES = {
     "LaMP": "nn",
     "RGMPClassifier": "estimators",
     "LaMPClassifier": "estimators",
+    "RGMPRefiner": "estimators",
+    "audit": "analysis",
     "load": "estimators",
+    "compare": "analysis",
 }
-_PACKAGES = ("datasets", "estimators", "explain", "graph", "io", "metrics", "nn", "training")
+_PACKAGES = (
+    "analysis",
+    "datasets",
+    "decisions",
+    "estimators",
+    "explain",
+    "graph",
+    "io",
+    "metrics",
+    "nn",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,18 +4,22 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+from torch_rgmp._messages import argument
+
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+        known = ", ".join(map(repr, choices))
+        raise ValueError(f"{argument(name)} must be one of {known}; got {value!r}")
     return value
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+        expected = f"a whole number of at least {least}"
+        raise ValueError(f"{argument(name)} must be {expected}, got {value!r}")
     return int(value)
 
 
@@ -24,5 +28,6 @@ def check_number(
 ) -> float:
     """Return `value` if it is above 0 (or is 0, where `zero` allows) and under `below`."""
     if not isinstance(value, Real) or not 0 <= float(value) < below or (value == 0 and not zero):
-        raise ValueError(f"{name} must lie in {'[' if zero else '('}0, {below:g}), got {value!r}")
+        interval = f"{'[' if zero else '('}0, {below:g})"
+        raise ValueError(f"{argument(name)} must lie in {interval}, got {value!r}")
     return float(value)

@@ -1,5 +1,6 @@
 """Every accepted form of `y`, brought to one: a CSR matrix that stores each 1 and each NaN."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from numbers import Number
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from torch_rgmp._frames import as_pandas
+from torch_rgmp._messages import listing
 
 _CELLS_PER_CHUNK = 1 << 21
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
@@ -16,6 +20,13 @@ def row_chunks(num_rows: int, width: int) -> Iterator[slice]:
     """Slices of rows, each small enough to be made dense."""
     step = max(1, _CELLS_PER_CHUNK // max(1, width))
     return (slice(start, min(start + step, num_rows)) for start in range(0, num_rows, step))
+
+
+def ones_at(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_matrix:
+    """The 0/1 matrix whose rows have a 1 in these columns."""
+    columns = [column for row in rows for column in row]
+    ends = np.cumsum([0, *map(len, rows)])
+    return sparse.csr_matrix((np.ones(len(columns)), columns, ends), (len(rows), width), np.float32)
 
 
 def from_tensor(values: Any) -> Any:
@@ -59,10 +70,29 @@ def _from_tags(rows: Any, names: Sequence[str] | None) -> tuple[sparse.csr_array
         columns = [sorted({place[str(tag)] for tag in row}) for row in rows]
     except KeyError as error:
         raise ValueError(f"the tag {error.args[0]!r} is not one of the known labels") from None
-    starts = np.cumsum([0, *map(len, columns)])
-    flat = np.fromiter((column for row in columns for column in row), np.int64)
-    ones = np.ones(len(flat), np.float32)
-    return sparse.csr_array((ones, flat, starts), (len(columns), len(names))), list(names)
+    return sparse.csr_array(ones_at(columns, len(names))), list(names)
+
+
+def _without_unseen(rows: Any, names: Sequence[str]) -> list[list[str]]:
+    tags = [list(map(str, row)) for row in rows]
+    if unseen := {tag for row in tags for tag in row}.difference(names):
+        warn_of_unseen(sorted(unseen))
+    return [[tag for tag in row if tag not in unseen] for row in tags]
+
+
+def warn_of_unseen(tags: Sequence[str]) -> None:
+    """Say that these known tags are not among a model's labels."""
+    message = f"known tags that training never saw inform no other tag: {listing(tags)}"
+    warnings.warn(message, stacklevel=2)
+
+
+def with_unseen_tags(tags: list[list[str]], known: Any, names: Sequence[str]) -> list[list[str]]:
+    """Each row's decided `tags`, after those of its `known` tags that are not among `names`."""
+    if not _is_tag_lists(known := as_pandas(known)):
+        return tags
+    labels = set(names)
+    unseen = ([tag for tag in dict.fromkeys(map(str, row)) if tag not in labels] for row in known)
+    return [[*own, *decided] for own, decided in zip(unseen, tags, strict=True)]
 
 
 def _from_frame(
@@ -110,13 +140,16 @@ def label_matrix(
     """Return `y` as a float32 CSR matrix, and its label names if it has any.
 
     Args:
-        y: A dense or sparse matrix (numpy, scipy, torch, pandas), or a list of tags per row.
+        y: A dense or sparse matrix (numpy, scipy, torch), a table, or a list of tags per row.
         names: Labels that are already fixed. Tags and a frame's columns are matched to them.
         what: What to call `y` in an error.
-        unlisted_unknown: Whether a tag or a column that is not listed is unknown (NaN).
+        unlisted_unknown: Whether a tag or a column that is not listed is unknown (NaN). A tag
+            that is not among `names` is then passed over, with a warning.
     """
-    y, found = from_tensor(y), None
+    y, found = as_pandas(from_tensor(y)), None
     if _is_tag_lists(y):
+        if unlisted_unknown and names is not None:
+            y = _without_unseen(y, names)
         y, found = _from_tags(y, names)
         if unlisted_unknown:
             y = np.where(y.toarray() > 0, np.float32(1), np.float32(np.nan))
@@ -146,6 +179,7 @@ def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -
 
     Tags that the model does not have follow as further columns, or are left out if not `extra`.
     """
+    y = as_pandas(y)
     matrix, found = label_matrix(y, what=what)
     if names is None:
         return matrix

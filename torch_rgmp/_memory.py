@@ -31,5 +31,8 @@ def check_fits(needed: float, what: str, advice: str, device: torch.device | Non
 
 def check_parameters_fit(count: int, what: str, advice: str) -> None:
     """`check_fits` for float32 parameters in training: value, gradient, two moments, best copy."""
-    devices = [torch.device("cpu"), *[torch.device("cuda")] * torch.cuda.is_available()]
-    check_fits(20 * count, f"training {what}", advice, max(devices, key=capacity))
+    needed, device = 20 * count, torch.device("cpu")
+    # Asking for a GPU's size starts CUDA, so that is done only for what the host cannot hold.
+    if needed > capacity(device) and torch.cuda.is_available():
+        device = max(device, torch.device("cuda"), key=capacity)
+    check_fits(needed, f"training {what}", advice, device)

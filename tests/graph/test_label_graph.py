@@ -182,3 +182,40 @@ def test_known_bookmarks_graph(real_data):
     pairs = ["radio music", "search searchengine", "radio video", "music video", "shipyard search"]
     found = [relation[tuple(f"TAG_{name}" for name in pair.split())] for pair in pairs]
     assert found == ["pull", "pull", "push", "push", "push"]
+
+
+def test_a_graph_of_declared_relations_alone():
+    relations = Relation.hierarchy([("cat", "pet")]), Relation.exclusions([("cat", "dog")])
+    graph = LabelGraph.from_relations(*relations)
+    assert graph.label_names == ["cat", "dog", "pet"]
+    assert sorted(graph.to_frame().iloc[:, :3].itertuples(index=False, name=None)) == [
+        ("cat", "dog", "exclusion"),
+        ("cat", "pet", "hierarchy"),
+        ("dog", "cat", "exclusion"),
+        ("pet", "cat", "hierarchy_inverse"),
+    ]
+
+
+def test_a_hierarchy_passes_over_terms_that_are_not_labels():
+    pairs = [("cat", "feline"), ("lynx", "feline"), ("feline", "animal"), ("animal", "thing")]
+    with pytest.warns(UserWarning, match="passes over 3 terms"):
+        graph = LabelGraph.from_relations(Relation.hierarchy(pairs), label_names=["animal", "cat"])
+    assert graph.edge_index[:, graph.edge_type == 2].tolist() == [[1], [0]]
+    with pytest.raises(ValueError, match="did you mean 'Cat'"):
+        LabelGraph.from_relations(Relation.hierarchy(pairs), label_names=["Animal", "Cat"])
+
+
+def test_a_batch_counts_relations_and_not_graphs():
+    from torch_geometric.data import Batch
+
+    plain = LabelGraph.from_labels([["a", "b"], ["c"]], top_k=1)
+    pairs = [("a", "c")]
+    more, other = (
+        plain.with_relations(kind(pairs)) for kind in (Relation.synonyms, Relation.exclusions)
+    )
+    assert Batch.from_data_list([plain] * 5).num_relations == 2
+    assert Batch.from_data_list([plain, more]).num_relations == 3
+    with pytest.raises(ValueError, match="different relations"):
+        _ = Batch.from_data_list([more, other]).num_relations
+    with pytest.raises(TypeError, match="to_data_list"):
+        Batch.from_data_list([plain] * 5).to_frame()

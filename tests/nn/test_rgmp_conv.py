@@ -12,7 +12,7 @@ from torch_geometric.transforms import ToSparseTensor
 
 from tests.support import BACKENDS, DEVICES, relative_error
 from torch_rgmp import RGMPConv
-from torch_rgmp.ops import segments
+from torch_rgmp.ops import recent
 
 EDGES = torch.tensor([[0, 1, 1, 2, 2, 0], [1, 0, 2, 1, 2, 2]])  # node 3 is isolated
 TYPES = torch.tensor([0, 0, 1, 1, 0, 1])
@@ -67,7 +67,13 @@ def test_bad_graphs_are_refused(backend, arguments, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"aggr": "max"}, {"backend": "gpu"}, {"composition": "add"}, {"activations": ["pull"]}],
+    [
+        {"aggr": "largest"},
+        {"flow": "up"},
+        {"backend": "gpu"},
+        {"composition": "add"},
+        {"activations": ["pull"]},
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
@@ -76,9 +82,9 @@ def test_bad_options_are_refused(options):
 
 @every_backend
 def test_the_graph_is_sorted_once_and_never_stale(backend, monkeypatch):
-    calls, build = [], segments.build_segments
-    monkeypatch.setattr(segments, "build_segments", lambda *a: calls.append(1) or build(*a))
-    segments._recent.clear()
+    calls, build = [], recent.build_segments
+    monkeypatch.setattr(recent, "build_segments", lambda *a: calls.append(1) or build(*a))
+    recent._recent.clear()
     conv, x, edges = RGMPConv(4, 6, backend=backend), torch.randn(4, 4), EDGES.clone()
     with torch.inference_mode():
         first = conv(x, edges, TYPES)

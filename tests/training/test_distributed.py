@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 
 from tests.support import python, toy
 from torch_rgmp import RGMPClassifier, load
+from torch_rgmp.training import TrainConfig, distributed, train
 from torch_rgmp.training.loop import Trainer
 
 CPU = {"device": "cpu", "random_state": 0}
@@ -30,8 +33,20 @@ def fit_all():
     }
 
 
+class Spare(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(6, 5)
+        self.spare = torch.nn.Parameter(torch.ones(3))
+
+
 def in_each_process(folder):
     fits = fit_all()
+    model = Spare()
+    train(model, *toy(30), config=TrainConfig(max_epochs=2, batch_size=8, device="cpu"))
+    assert (model.spare == 1).all()  # with a gradient of 0, weight decay would have moved it
+    # The first process takes far longer than the main group would wait.
+    torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.2))
+    assert distributed.agree(time.sleep(2) or "fitted" if distributed.rank() == 0 else None)
     results = {k: (fit.predict_proba(toy(20, 2)[0]), fit.rules_.state()) for k, fit in fits.items()}
     torch.save(results, folder / f"{os.environ['RANK']}.pt")
     fits["default"].save(folder / f"model-{os.environ['RANK']}.safetensors")
@@ -72,11 +87,11 @@ def resumable(recipe, folder):
 def counting_steps(stop_at, stop):
     steps, step = [], Trainer._step
 
-    def counted(self, rows):
+    def counted(self, *args):
         steps.append(1)
         if len(steps) == stop_at:
             stop()
-        return step(self, rows)
+        return step(self, *args)
 
     return steps, counted
 

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
 from torch_rgmp._checks import check_count
 from torch_rgmp._labels import label_matrix
 from torch_rgmp._optional import require
+from torch_rgmp._typing import Labels
 from torch_rgmp.graph import select
 from torch_rgmp.graph.relation import Relation
 
@@ -26,7 +27,7 @@ _PER_GRAPH = (*_PER_RELATION, "cuts")
 class LabelGraph(Data):
     """A `torch_geometric.data.Data` whose nodes are labels and whose edges have types.
 
-    Build one with `from_labels`, or give the constructor your own edges.
+    Build one with `from_labels` or `from_relations`, or give the constructor your own edges.
 
     Args:
         edge_index: `[2, E]`, source row first.
@@ -40,6 +41,11 @@ class LabelGraph(Data):
         relation_names: The name of each edge type.
         activations: The activation of each edge type.
         cuts: The push and pull cuts on phi, if the graph was built from cuts or percentiles.
+
+    Examples:
+        >>> graph = LabelGraph.from_labels([["cat", "pet"], ["car"], ["cat", "pet"]], top_k=1)
+        >>> graph.to_frame().query("relation == 'pull'")["source"].tolist()
+        ['cat', 'pet']
     """
 
     def __init__(
@@ -73,7 +79,7 @@ class LabelGraph(Data):
     @classmethod
     def from_labels(
         cls,
-        y: Any,
+        y: Labels,
         percentiles: tuple[float, float] | None = None,
         *,
         cuts: tuple[float, float] | None = None,
@@ -110,11 +116,28 @@ class LabelGraph(Data):
         return graph
 
     @classmethod
-    def from_cooccurrence(cls, y: Any, *, label_names: Sequence[str] | None = None) -> Self:
+    def from_cooccurrence(cls, y: Labels, *, label_names: Sequence[str] | None = None) -> Self:
         """LaMP's prior graph: a pull edge between any two labels that share a training row."""
         matrix, names = _training_labels(y, label_names)
         pairs, phi = select.cooccurring(matrix)
         return cls._from_pairs(pairs, phi, np.zeros(len(phi)), matrix.shape[1], names)
+
+    @classmethod
+    def from_relations(cls, *relations: Relation, label_names: Sequence[str] | None = None) -> Self:
+        """A graph of declared relations alone. Its edge types 0 and 1, pull and push, are empty.
+
+        Args:
+            *relations: The relations.
+            label_names: The labels and their order; by default all that the relations name, sorted.
+
+        Examples:
+            >>> LabelGraph.from_relations(Relation.hierarchy([("cat", "pet")])).label_names
+            ['cat', 'pet']
+        """
+        if label_names is None:
+            label_names = sorted({name for r in relations for pair in r.edges for name in pair})
+        empty = torch.zeros(2, 0, dtype=torch.long)
+        return cls(empty, empty[0], label_names=label_names).with_relations(*relations)
 
     @classmethod
     def _from_pairs(
@@ -132,11 +155,25 @@ class LabelGraph(Data):
 
     @property
     def num_relations(self) -> int:
-        """The number of edge types."""
-        return len(self.activations)
+        """The number of edge types. The graphs of a `Batch` must agree on what each one is."""
+        if not isinstance(self, Batch):
+            return len(self.activations)
+        kinds = [
+            list(zip(*fields, strict=True))
+            for fields in zip(self.relation_names, self.activations, strict=True)
+        ]
+        longest = max(kinds, key=len)
+        if any(own != longest[: len(own)] for own in kinds):
+            raise ValueError("the graphs of this Batch give one edge type to different relations")
+        return len(longest)
+
+    def _check_single(self, method: str) -> None:
+        if isinstance(self, Batch):
+            raise TypeError(f"{method} takes one graph: split the Batch with to_data_list()")
 
     def with_relations(self, *relations: Relation) -> Self:
         """A copy of this graph with the given relations as further edge types."""
+        self._check_single("with_relations")
         graph = copy.copy(self)
         for relation in relations:
             index = torch.from_numpy(relation.edge_index(self.label_names)).to(self.edge_index)
@@ -159,6 +196,7 @@ class LabelGraph(Data):
 
     def to_frame(self) -> pd.DataFrame:
         """The edges as a table of `source`, `target`, `relation` and `phi`."""
+        self._check_single("to_frame")
         source, target = np.array(self.label_names, dtype=object)[self.edge_index.cpu().numpy()]
         relation = np.array(self.relation_names, dtype=object)[self.edge_type.cpu().numpy()]
         phi = self.edge_phi.cpu().numpy()
@@ -166,6 +204,7 @@ class LabelGraph(Data):
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` of label names, with `relation` and `phi` on its edges."""
+        self._check_single("to_networkx")
         graph = require("networkx", "LabelGraph.to_networkx").MultiDiGraph()
         graph.add_nodes_from(self.label_names)
         for source, target, relation, phi in self.to_frame().itertuples(index=False):

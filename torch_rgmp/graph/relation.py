@@ -1,7 +1,8 @@
 """A relation between labels that the user declares."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torch_rgmp._checks import check_choice
-from torch_rgmp.io._edge_list import read_rows
+from torch_rgmp.io import read_edge_list
 
 _HEADERS = [
     ["source", "target"],
@@ -33,6 +34,10 @@ class Relation:
             graph, `name` and `name_inverse`. By default, true only for a directed networkx graph.
         constraint: What a decision has to respect under `respect_relations=True`: `"implies"`
             (a pair's first label brings its second), `"excludes"` (never both), or `"none"`.
+
+    Examples:
+        >>> Relation.hierarchy([("cat", "pet")]).edge_index(["pet", "cat"]).tolist()
+        [[1], [0]]
     """
 
     name: str
@@ -52,7 +57,10 @@ class Relation:
 
     @classmethod
     def hierarchy(cls, edges: Any, name: str = "hierarchy") -> Self:
-        """`(child, parent)` pairs: they pull, and the child implies the parent."""
+        """`(child, parent)` pairs: they pull, and the child implies the parent.
+
+        It may name terms that are not labels. A label then joins its nearest ancestors that are.
+        """
         return cls(name, edges, directed=True, constraint="implies")
 
     @classmethod
@@ -68,18 +76,45 @@ class Relation:
     def edge_index(self, label_names: Sequence[str]) -> np.ndarray:
         """The `[2, E]` label indices, without repeats; both ways round if undirected."""
         place = {name: index for index, name in enumerate(label_names)}
-        for name in (name for pair in self.edges for name in pair if name not in place):
-            close = get_close_matches(name, label_names, n=1)
+        edges, terms = self.edges, dict.fromkeys(name for pair in self.edges for name in pair)
+        if unknown := [name for name in terms if name not in place]:
+            close = get_close_matches(unknown[0], label_names, n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
-            raise ValueError(f"the relation {self.name!r} names the unknown label {name!r}{hint}")
-        pairs = {(place[u], place[v]) for u, v in self.edges}
+            hierarchy = self.directed and self.constraint == "implies"
+            if not hierarchy or not (edges := _between_labels(edges, place)):
+                raise ValueError(
+                    f"the relation {self.name!r} names the unknown label {unknown[0]!r}{hint}"
+                )
+            warnings.warn(
+                f"the relation {self.name!r} passes over {len(unknown):,} terms that are not "
+                f"labels, such as {unknown[0]!r}{hint}",
+                stacklevel=3,
+            )
+        pairs = {(place[u], place[v]) for u, v in edges}
         if not self.directed:
             pairs |= {(v, u) for u, v in pairs}
         return np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T
 
 
+def _between_labels(
+    edges: Sequence[tuple[str, str]], labels: Container[str]
+) -> set[tuple[str, str]]:
+    """Each label with those that it reaches directly, or through terms that are not labels."""
+    parents: dict[str, set[str]] = {}
+    for child, parent in edges:
+        parents.setdefault(child, set()).add(parent)
+    pairs = set()
+    for child in (term for term in parents if term in labels):
+        seen, front = {child}, parents[child]
+        while front := front - seen:
+            seen |= front
+            pairs |= {(child, term) for term in front if term in labels}
+            front = {up for term in front if term not in labels for up in parents.get(term, ())}
+    return pairs
+
+
 def _read_file(path: str | os.PathLike[str]) -> list[list[str]]:
-    rows = read_rows(path)
+    rows = read_edge_list(path)
     header = [cell.lower() for cell in rows[0]] if rows else []
     if header[::-1] in _HEADERS:
         return [row[::-1] for row in rows[1:]]

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from torch_rgmp._labels import split_missing
 from torch_rgmp._memory import check_fits
+from torch_rgmp._messages import argument, option
 from torch_rgmp.graph.phi import phi_blocks
 
 Pairs = tuple[np.ndarray, np.ndarray]  # [2, P] labels, [P] phi
@@ -30,7 +31,7 @@ def percentile_cuts(y: sparse.csr_array, percentiles: tuple[float, float]) -> tu
     check_fits(
         size**2 * (8 + 100 * kept),  # every pair's phi, then the edges while they are sorted
         f"a percentile graph over {size:,} labels",
-        "pass top_k=16 in place of percentiles",
+        f"pass {option('top_k', 16)} in place of {argument('percentiles')}",
     )
     defined = np.concatenate([phi[_upper(at, phi) & ~np.isnan(phi)] for at, phi in phi_blocks(y)])
     if not len(defined):

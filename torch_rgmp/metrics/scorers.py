@@ -1,12 +1,15 @@
 """Scorers for scikit-learn's model selection that take every form of `y` that `fit` takes."""
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch_rgmp._checks import check_choice
+from sklearn.base import BaseEstimator
+
 from torch_rgmp._labels import aligned_labels, widened
+from torch_rgmp._typing import Labels, Rows
 from torch_rgmp.metrics import scores
+from torch_rgmp.metrics.ranking import ranking_metric
 from torch_rgmp.metrics.sweep import METRICS
 
 
@@ -27,21 +30,22 @@ class _Scorer:
         true = aligned_labels(y, names)
         if self.metric not in METRICS:
             proba = widened(estimator.predict_proba(X), true.shape[1]).toarray()
-            return scores.precision_at_k(true, proba, int(self.metric.rpartition("_")[2]))
+            return ranking_metric(self.metric)(true, proba)
         direct = names is not None and hasattr(estimator, "predict_top_k")
         predicted = estimator.predict(X, metric=self.metric) if direct else estimator.predict(X)
         return getattr(scores, self.metric)(true, widened(predicted, true.shape[1]))
 
 
-def make_scorer(metric: str = "example_f1") -> Any:
+def make_scorer(metric: str = "example_f1") -> Callable[[BaseEstimator, Rows, Labels], float]:
     """A `scoring=` callable that honours missing labels, sparse `y` and lists of tags.
 
     A bare classifier of ours decides with its rule for `metric`; inside a pipeline it decides with
     the rule for its own `metric` parameter. A tag that training never saw counts as missed.
 
     Args:
-        metric: One of `METRICS`, or `"precision_at_K"` for a whole number K.
+        metric: One of `METRICS`; `"roc_auc"` or `"average_precision"`, also with `micro_` in front;
+            or `"precision_at_K"`, `"recall_at_K"` or `"ndcg_at_K"` for a whole number K.
     """
-    if not re.fullmatch(r"precision_at_[1-9]\d*", metric):
-        check_choice("metric", metric, METRICS)
+    if metric not in METRICS:
+        ranking_metric(metric, others=METRICS)
     return _Scorer(metric)

@@ -46,15 +46,24 @@ class Sweep:
             counts = np.bincount(group * size + level, amount, groups * size).reshape(groups, size)
             return counts[:, ::-1].cumsum(1)[:, ::-1]
 
-        self.hits += at_least(label, y.shape[1], weight[row] * hit)
-        self.predicted += at_least(label, y.shape[1], weight[row])
-        self.positives += np.einsum("b,bl->l", weight, true)
-        self.observed += np.einsum("b,bl->l", weight, seen)
         row_hits = at_least(row, len(y), hit)
         row_sizes = at_least(row, len(y), np.ones(len(row))) + true.sum(1)[:, None]
-        self._row_f1 += np.einsum("b,bt->t", weight, f1(row_hits, row_sizes, self.zero_division))
-        self._exact += np.einsum("b,bt->t", weight, 2 * row_hits == row_sizes)
-        self._rows += weight.sum()
+        self.add(
+            at_least(label, y.shape[1], weight[row] * hit),
+            at_least(label, y.shape[1], weight[row]),
+            np.einsum("b,bl->l", weight, true),
+            np.einsum("b,bl->l", weight, seen),
+            np.einsum("b,bt->t", weight, f1(row_hits, row_sizes, self.zero_division)),
+            np.einsum("b,bt->t", weight, 2 * row_hits == row_sizes),
+            weight.sum(),
+        )
+
+    def add(self, *counts: np.ndarray) -> None:
+        """Add to the four attributes, then to the rows' F1s, exact matches and total weight."""
+        totals = self.hits, self.predicted, self.positives, self.observed, self._row_f1, self._exact
+        for total, count in zip(totals, counts[:-1], strict=True):
+            total += count
+        self._rows += float(counts[-1])
 
     def label_f1(self) -> np.ndarray:
         """`[L, T]`: each label's F1 at each threshold."""

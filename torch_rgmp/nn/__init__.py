@@ -1,5 +1,7 @@
 """Layers and models."""
 
+from torch_rgmp.nn._calibration import ScoreCalibration
+from torch_rgmp.nn._graph_head import GraphHead
 from torch_rgmp.nn.encoders import LabelQueries, LabelTransformer, MLPEncoder
 from torch_rgmp.nn.lamp import LaMP, LaMPTrace
 from torch_rgmp.nn.ldm import LabelDependencyModule
@@ -9,6 +11,7 @@ from torch_rgmp.nn.rgmp_conv import RGMPConv
 
 __all__ = [
     "RGMP",
+    "GraphHead",
     "LaMP",
     "LaMPTrace",
     "LabelDependencyModule",
@@ -16,5 +19,6 @@ __all__ = [
     "LabelTransformer",
     "MLPEncoder",
     "RGMPConv",
+    "ScoreCalibration",
     "asymmetric_loss",
 ]

@@ -1,17 +1,31 @@
 """PyG's ways of giving a graph, brought to one form."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric import EdgeIndex
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import Adj, SparseTensor
+
+from torch_rgmp.ops.routes import check_shapes
 
 
-def _sparse_entries(adj_t: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
+class Edges(NamedTuple):
+    """A graph as plain tensors."""
+
+    index: Tensor  # type: ignore[assignment]  # [2, E], source row first
+    type: Tensor | None  # [E], or None if there is one relation
+    weight: Tensor | None  # [E], the values of a sparse matrix, if they are weights
+
+
+def _sparse_entries(adj_t: Adj) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
     if isinstance(adj_t, SparseTensor):
         target, source, values = adj_t.coo()
         return torch.stack([source, target]), values, tuple(adj_t.sparse_sizes())
+    if adj_t.layout == torch.sparse_coo and adj_t.requires_grad:
+        adj_t = adj_t.coalesce()
+        return adj_t.indices().flip(0), adj_t.values(), tuple(adj_t.shape)
     if adj_t.layout == torch.sparse_coo:
         # Coalescing would add up the types of a repeated pair, so entries are read as stored.
         return adj_t._indices().flip(0), adj_t._values(), tuple(adj_t.shape)
@@ -24,28 +38,58 @@ def _sparse_entries(adj_t: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]
     raise ValueError(f"a sparse adjacency must be COO, CSR or CSC, got {adj_t.layout}")
 
 
-def typed_edges(adjacency: Any, edge_type: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:
-    """A plain `edge_index` and `edge_type` for the nodes of `x [..., L, d]`."""
+def plain_edges(
+    adjacency: Adj, edge_type: Tensor | None, sizes: tuple[int, int], relations: int, reverse: bool
+) -> Edges:
+    """The edges between `sizes` (sources, targets) nodes; `reverse` exchanges the two rows."""
     if not isinstance(adjacency, Tensor | SparseTensor):
         raise TypeError(f"edge_index must be a tensor, got {type(adjacency).__name__}")
+    weight = None
     if isinstance(adjacency, EdgeIndex):
         adjacency = adjacency.as_tensor()
     elif isinstance(adjacency, SparseTensor) or adjacency.layout != torch.strided:
-        adjacency, values, size = _sparse_entries(adjacency)
-        if size != (x.size(-2), x.size(-2)):
-            raise ValueError(f"the adjacency has shape {list(size)}, but x has {x.size(-2)} nodes")
-        if edge_type is None:
-            if values is None or values.is_floating_point():
-                raise ValueError(
-                    "a sparse adjacency must hold integer edge types as its values; "
-                    'build it with ToSparseTensor(attr="edge_type")'
-                )
+        if reverse:
+            raise ValueError('a sparse adjacency has no flow="target_to_source": transpose it')
+        if torch.jit.is_tracing():
+            raise ValueError("torch.jit.trace would freeze a sparse adjacency: pass an edge_index")
+        adjacency, values, shape = _sparse_entries(adjacency)
+        if shape != sizes[::-1]:
+            raise ValueError(
+                f"the adjacency has shape {list(shape)}, but x has {sizes[1]} nodes as targets "
+                f"and {sizes[0]} as sources"
+            )
+        if edge_type is None and values is not None and not values.is_floating_point():
             edge_type = values
-    if edge_type is None:
-        raise ValueError("edge_type is missing: give each edge's relation (0 pull, 1 push)")
-    if adjacency.device != x.device or edge_type.device != x.device:
+        elif edge_type is None and relations == 1:
+            weight = values
+        elif edge_type is None:
+            raise ValueError(
+                "a sparse adjacency must hold integer edge types as its values; "
+                'build it with ToSparseTensor(attr="edge_type")'
+            )
+    if edge_type is None and relations > 1:
         raise ValueError(
-            f"x is on {x.device}, but edge_index is on {adjacency.device} "
-            f"and edge_type on {edge_type.device}"
+            "edge_type is missing: give each edge's relation (0 pull, 1 push), "
+            "or build the layer with num_relations=1"
         )
-    return adjacency, edge_type
+    check_shapes(adjacency, edge_type)
+    return Edges(adjacency.flip(0) if reverse else adjacency, edge_type, weight)
+
+
+def typed_edges(
+    adjacency: Adj, edge_type: Tensor | None, x: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """A plain `edge_index` and `edge_type` for the nodes of `x [..., L, d]`."""
+    return plain_edges(adjacency, edge_type, (x.size(-2), x.size(-2)), 2, reverse=False)[:2]
+
+
+def node_ranks(n_id: Tensor | tuple[Tensor, Tensor], sizes: tuple[int, int], size: int) -> Tensor:
+    """`[2, size]`: the original numbers of the sources and of the targets, padded to `size`."""
+    sides = (n_id, n_id[: sizes[1]]) if isinstance(n_id, Tensor) else n_id
+    for side, count in zip(sides, sizes, strict=True):
+        if side.shape != (count,) or side.is_floating_point():
+            raise ValueError(
+                f"n_id must hold one integer for each of the {count} nodes, "
+                f"got {side.dtype} of shape {list(side.shape)}"
+            )
+    return torch.stack([pad(side.long(), (0, size - side.size(0))) for side in sides])

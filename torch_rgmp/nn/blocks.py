@@ -4,9 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from torch_rgmp._checks import check_number
+from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.ops import blocks
 
 
@@ -27,16 +27,22 @@ class SparseLinear(nn.Module):
 
     def __init__(self, in_features: int, out_features: int, std: float | None = None) -> None:
         super().__init__()
-        bound = 1 / math.sqrt(in_features) if std is None else std * math.sqrt(3)
-        self.weight = nn.Parameter(torch.empty(in_features, out_features).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(out_features))
+        self.bound = 1 / math.sqrt(in_features) if std is None else std * math.sqrt(3)
+        self.weight = nn.Parameter(torch.empty(in_features, out_features))
+        self.bias = nn.Parameter(torch.empty(out_features))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters afresh."""
+        nn.init.uniform_(self.weight, -self.bound, self.bound)
+        nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         out = blocks.product(x, self.weight)
         return out + self.bias.to(out.dtype)
 
 
-class FeedForward(nn.Module):
+class FeedForward(Composite):
     """A position-wise net of width `2 * channels`, then dropout, residual and LayerNorm."""
 
     def __init__(self, channels: int, dropout: float) -> None:
@@ -57,11 +63,10 @@ def _check_heads(channels: int, heads: int) -> int:
 
 def _attention_weights(query: Tensor, key: Tensor, heads: int, allowed: Tensor | None) -> Tensor:
     query, key = blocks.split_heads(query, heads), blocks.split_heads(key, heads)
-    scores = query @ key.mT / math.sqrt(query.size(-1))
-    return (scores if allowed is None else scores.masked_fill(~allowed, -math.inf)).softmax(-1)
+    return blocks.attention_weights(query, key, allowed, 1 / math.sqrt(query.size(-1)))
 
 
-class SelfAttentionBlock(nn.Module):
+class SelfAttentionBlock(Composite):
     """Self-attention over `[B, L, d]`, then a `FeedForward`. `allowed` is `[L, L]`."""
 
     def __init__(self, channels: int, heads: int, dropout: float) -> None:
@@ -72,8 +77,10 @@ class SelfAttentionBlock(nn.Module):
         self.norm = DropNorm(channels, dropout)
         self.feed_forward = FeedForward(channels, dropout)
 
-    def forward(self, x: Tensor, allowed: Tensor | None = None) -> Tensor:
-        mixed = blocks.self_attention(blocks.linear(x, self.qkv), self.heads, allowed)
+    def forward(self, x: Tensor, allowed: Tensor | None = None, *, alone: bool = False) -> Tensor:
+        """`alone` says that each may attend only to itself, which takes time linear in L."""
+        qkv = blocks.linear(x, self.qkv)
+        mixed = qkv.chunk(3, -1)[2] if alone else blocks.self_attention(qkv, self.heads, allowed)
         return self.feed_forward(self.norm(blocks.linear(mixed, self.out), x))
 
     def weights(self, x: Tensor, allowed: Tensor | None = None) -> Tensor:
@@ -82,7 +89,7 @@ class SelfAttentionBlock(nn.Module):
         return _attention_weights(query, key, self.heads, allowed)
 
 
-class CrossAttentionBlock(nn.Module):
+class CrossAttentionBlock(Composite):
     """Attention from `x [B, L, d]` to the `tokens [B, T, h]` that `mask [B, T]` marks as real."""
 
     def __init__(self, channels: int, token_channels: int, heads: int, dropout: float) -> None:
@@ -95,11 +102,9 @@ class CrossAttentionBlock(nn.Module):
         self.feed_forward = FeedForward(channels, dropout)
 
     def forward(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
-        parts = (blocks.linear(x, self.query), *blocks.linear(tokens, self.key_value).chunk(2, -1))
-        query, key, value = (blocks.split_heads(part, self.heads) for part in parts)
-        mixed = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
-        mixed = blocks.linear(mixed.transpose(1, 2).flatten(2), self.out)
-        return self.feed_forward(self.norm(mixed, x))
+        query, key_value = blocks.linear(x, self.query), blocks.linear(tokens, self.key_value)
+        mixed = blocks.attention(query, key_value, self.heads, mask)
+        return self.feed_forward(self.norm(blocks.linear(mixed, self.out), x))
 
     def weights(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
         """The attention weights, `[B, heads, L, T]`."""

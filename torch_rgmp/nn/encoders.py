@@ -5,11 +5,12 @@ from torch import Tensor, nn
 
 from torch_rgmp._checks import check_count, check_number
 from torch_rgmp._memory import check_parameters_fit
+from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock, SparseLinear
 from torch_rgmp.ops.blocks import dropout
 
 
-class LabelTransformer(nn.Module):
+class LabelTransformer(Composite):
     """The paper's encoder: a projection for each label, then self-attention between labels.
 
     Maps `[B, in_features]`, dense or sparse, to `[B, num_labels, channels]`. Its weights grow as
@@ -33,7 +34,7 @@ class LabelTransformer(nn.Module):
         check_parameters_fit(
             in_features * num_labels * channels,
             f"the Transformer encoder for {in_features:,} features and {num_labels:,} labels",
-            "use MLPEncoder, or RGMPClassifier() without paper()",
+            "use the default model, or in Python an MLPEncoder",
         )
         self.out_shape = (check_count("num_labels", num_labels), check_count("channels", channels))
         self.project = SparseLinear(check_count("in_features", in_features), num_labels * channels)
@@ -48,7 +49,7 @@ class LabelTransformer(nn.Module):
         return z
 
 
-class MLPEncoder(nn.Module):
+class MLPEncoder(Composite):
     """One hidden layer that all labels share: `[B, in_features]` to `[B, hidden]`.
 
     Args:
@@ -90,7 +91,7 @@ class MLPEncoder(nn.Module):
         return dropout(self.linear(x).relu(), self.dropout)
 
 
-class LabelQueries(nn.Module):
+class LabelQueries(Composite):
     """One learned query per label attends over tokens: `[B, T, h]` to `[B, L, channels]`."""
 
     def __init__(
@@ -106,6 +107,11 @@ class LabelQueries(nn.Module):
         self.out_shape = (num_labels, channels)
         self.queries = nn.Parameter(torch.randn(num_labels, channels))
         self.block = CrossAttentionBlock(channels, token_channels, heads, dropout)
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters afresh."""
+        nn.init.normal_(self.queries)
+        super().reset_parameters()
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask [B, T]` is non-zero at real tokens and 0 at padding."""

@@ -1,12 +1,15 @@
 """A label graph held inside a module."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Batch
 
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.ops.segments import Segments, build_segments
+from torch_rgmp.ops.routes import Layout
+from torch_rgmp.ops.segments import TENSOR_FIELDS, Segments, build_segments
 
 
 class FixedGraph(nn.Module):
@@ -25,12 +28,18 @@ class FixedGraph(nn.Module):
         super().__init__()
         if not isinstance(graph, LabelGraph):
             raise TypeError(f"graph must be a LabelGraph, got {type(graph).__name__}")
+        if isinstance(graph, Batch):
+            raise TypeError("graph must be one LabelGraph, got a Batch of them")
         self.num_labels: int = graph.num_nodes
         self.activations: tuple[str, ...] = tuple(graph.activations)
+        self.layout = Layout(len(self.activations), 2, self.num_labels)
         self._adopt(graph.edge_index, graph.edge_type, graph.edge_phi.float())
 
-    def _adopt(self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor) -> None:
-        segments = build_segments(edge_index, edge_type, self.num_labels, len(self.activations))
+    @torch.inference_mode(False)  # training has to save the buffers for backward
+    def _adopt(
+        self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor, padded: int | None = None
+    ) -> None:
+        segments = build_segments(edge_index, edge_type, self.layout, padded=padded)
         self.register_buffer("edge_index", edge_index.clone(memory_format=torch.contiguous_format))
         self.register_buffer("edge_type", edge_type.clone())
         self.register_buffer("edge_phi", edge_phi.clone())
@@ -39,12 +48,21 @@ class FixedGraph(nn.Module):
         mean = mean.scatter_reduce(0, kind, size, "mean", include_self=False)
         strength = torch.where(size > 0, size / mean[kind], 1)
         self.register_buffer("edge_strength", strength, persistent=False)
-        for name, part in zip(Segments._fields, segments, strict=True):
-            self.register_buffer(f"sorted_{name}", part, persistent=False)
+        for name in TENSOR_FIELDS:
+            self.register_buffer(f"sorted_{name}", getattr(segments, name), persistent=False)
+
+    def subgraph(self, kept: Tensor) -> Self:
+        """A copy with the edges that the mask `kept [E]` marks, for a few calls."""
+        part = copy.copy(self)
+        part._buffers = {}
+        part._adopt(self.edge_index[:, kept], self.edge_type[kept], self.edge_phi[kept], padded=0)
+        return part
 
     def segments(self) -> Segments:
         """The sorted edges, which `RGMPConv` takes in place of `edge_index`."""
-        return Segments(*[getattr(self, f"sorted_{name}") for name in Segments._fields])
+        fields: list[Any] = [self._buffers[f"sorted_{name}"] for name in TENSOR_FIELDS]
+        fields.append(self.layout)
+        return Segments(*fields)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any

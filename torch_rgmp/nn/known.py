@@ -26,6 +26,10 @@ class KnownEmbedding(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(2, channels))
 
+    def reset_parameters(self) -> None:
+        """Forget what was learned."""
+        nn.init.zeros_(self.weight)
+
     def forward(self, z: Tensor, known: Tensor) -> Tensor:
         check_known(known, z.size(0), z.size(1))
         flags = torch.stack([known == 0, known == 1], dim=-1).to(self.weight.dtype)

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._checks import check_choice, check_count
+from torch_rgmp._checks import check_choice, check_count, check_number
 from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.readouts import LabelReadout
+from torch_rgmp.ops.autograd import in_plain_memory, recorded, transformed
 
 
 class LaMPTrace(NamedTuple):
@@ -29,7 +31,7 @@ class LaMPTrace(NamedTuple):
     tokens: Tensor
 
 
-class LaMP(nn.Module):
+class LaMP(Composite):
     """Label embeddings that attend, in turn, to the input and to their neighbours in a graph.
 
     Args:
@@ -43,7 +45,13 @@ class LaMP(nn.Module):
         heads: Attention heads.
         dropout: Rate after each attention and feed-forward block.
         words: If true, each non-zero feature is a token; otherwise the whole row is one token.
-        max_tokens: A longer row keeps the words with the largest values.
+        max_tokens: A longer row keeps the words with the largest values. In training on
+            a GPU every row is padded to this, so set it no higher than the rows need.
+        word_dropout: The share of a row's words that training leaves out.
+
+    Examples:
+        >>> LaMP(10, 3, "fc", 16)(torch.randn(32, 10)).shape
+        torch.Size([32, 3])
     """
 
     allowed: Tensor | None
@@ -61,13 +69,16 @@ class LaMP(nn.Module):
         dropout: float = 0.2,
         words: bool = False,
         max_tokens: int = 512,
+        word_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.words = words
+        self.word_dropout = check_number("word_dropout", word_dropout, below=1, zero=True)
         self.max_tokens = min(check_count("max_tokens", max_tokens), in_features)
         self.register_buffer("allowed", _attention_mask(graph, num_labels))
-        spread = 1 / 8 if words else in_features**-0.5
-        self.features = nn.Parameter(torch.randn(in_features, channels) * spread)
+        self._edgeless = _is_identity(self.allowed)
+        self._spread = 1 / 8 if words else in_features**-0.5
+        self.features = nn.Parameter(torch.randn(in_features, channels) * self._spread)
         self.row_token = nn.Parameter(torch.zeros(channels))
         self.token_norm = nn.LayerNorm(channels)
         self.labels = nn.Parameter(torch.randn(num_labels, channels))
@@ -85,6 +96,17 @@ class LaMP(nn.Module):
         self.known = KnownEmbedding(channels)
         self.readout = LabelReadout(num_labels, channels)
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._edgeless = _is_identity(self.allowed)
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters afresh."""
+        nn.init.normal_(self.features, std=self._spread)
+        nn.init.zeros_(self.row_token)
+        nn.init.normal_(self.labels)
+        super().reset_parameters()
+
     def forward(self, x: Tensor, *, known: Tensor | None = None) -> Tensor:
         """Logits `[B, L]` for `x [B, in_features]`; `known` is as for `RGMP`."""
         return self.step_logits(x, known=known)[-1]
@@ -95,7 +117,7 @@ class LaMP(nn.Module):
 
     def trace(self, x: Tensor, *, known: Tensor | None = None) -> LaMPTrace:
         """The intermediate predictions and the attention weights."""
-        tokens, mask, features = self._tokens(x)
+        tokens, mask, features = self._tokens(x, trim=True)
         states = self._states(tokens, mask, known)
         steps: list[Any] = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
         return LaMPTrace(
@@ -105,14 +127,17 @@ class LaMP(nn.Module):
             features,
         )
 
-    def _tokens(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _tokens(self, x: Tensor, trim: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Encoded tokens `[B, T, d]`, which of them are real, and their feature indices."""
         x = x if x.layout == torch.strided else x.to_dense()
         features = torch.full_like(x[:, :1], -1, dtype=torch.long)
         mask = features < 0
         if self.words:
             length = self.max_tokens
-            if not torch.compiler.is_compiling():
+            if self.training and self.word_dropout:
+                x = x * (torch.rand_like(x) >= self.word_dropout)
+            # Reading the longest row's length would stall a GPU, and be frozen into a trace.
+            if trim or (x.is_cpu and in_plain_memory(x) and not recorded() and not transformed()):
                 length = min(length, int(x.count_nonzero(dim=1).max()))
             values, words = x.abs().topk(length, dim=1)
             embedded = nn.functional.embedding(words, self.features)
@@ -132,11 +157,17 @@ class LaMP(nn.Module):
         states = [start + self.known.unused() if known is None else self.known(start, known)]
         for from_features, from_labels in zip(self.from_features, self.from_labels, strict=True):
             states.append(from_features(states[-1], tokens, mask))
-            states.append(from_labels(states[-1], self.allowed))
+            states.append(from_labels(states[-1], self.allowed, alone=self._edgeless))
         return states
 
     def _read(self, states: list[Tensor], known: Tensor | None) -> Tensor:
         return as_given(torch.stack([self.readout(state) for state in states[1:]]), known)
+
+
+def _is_identity(allowed: Tensor | None) -> bool:
+    if allowed is None or allowed.is_meta:
+        return False
+    return int(allowed.sum()) == int(allowed.diagonal().sum()) == len(allowed)
 
 
 def _attention_mask(graph: LabelGraph | str, num_labels: int) -> Tensor | None:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from torch_rgmp.nn._parameters import materialize
+
 
 class Lift(LazyModuleMixin, nn.Module):
     """Turns `[B, h]` into label states `[B, L, d]` and direct logits `[B, L]`.
@@ -32,16 +34,22 @@ class Lift(LazyModuleMixin, nn.Module):
         self._check(encoded)
         sizes = (self.num_labels, self.channels, encoded.size(1))
         labels, channels, width = sizes if encoded.dim() == 2 else (0, 0, 0)
-        bound = max(1, width) ** -0.5
-        for parameter, values in [
-            (self.weight, torch.empty(labels + channels, width).uniform_(-bound, bound)),
-            (self.embedding, torch.randn(labels, channels)),
-            (self.gain, torch.randn(labels, channels)),
-            (self.direction, torch.randn(channels)),
-        ]:
-            parameter.materialize(values.shape)
-            parameter.data.copy_(values)
+        shapes = (labels + channels, width), (labels, channels), (labels, channels), (channels,)
+        for parameter, shape in zip(self.parameters(), shapes, strict=True):
+            materialize(parameter, shape)
             parameter.requires_grad_(width > 0)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw all parameters afresh, once their sizes are known."""
+        if nn.parameter.is_lazy(self.weight):
+            return
+        bound = max(1, self.weight.size(1)) ** -0.5
+        # Drawn on the CPU, so that a seed gives the same model on every device.
+        self.weight.copy_(torch.empty(self.weight.shape).uniform_(-bound, bound))
+        for parameter in (self.embedding, self.gain, self.direction):
+            parameter.copy_(torch.randn(parameter.shape))
 
     def _check(self, encoded: Any) -> None:
         if not isinstance(encoded, Tensor):

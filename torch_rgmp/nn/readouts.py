@@ -26,9 +26,15 @@ class LabelReadout(nn.Module):
 
     def __init__(self, num_labels: int, channels: int) -> None:
         super().__init__()
-        bound = channels**-0.5
-        self.weight = nn.Parameter(torch.empty(num_labels, channels).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(num_labels))
+        self.weight = nn.Parameter(torch.empty(num_labels, channels))
+        self.bias = nn.Parameter(torch.empty(num_labels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters afresh."""
+        bound = self.weight.size(1) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.zeros_(self.bias)
 
     def forward(self, z: Tensor) -> Tensor:
         return (z * self.weight).sum(-1) + self.bias

@@ -7,13 +7,15 @@ from torch import Tensor, nn
 
 from torch_rgmp._checks import check_choice
 from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn._parameters import Composite, trainable_later
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.ldm import LabelDependencyModule
 from torch_rgmp.nn.lift import Lift
+from torch_rgmp.nn.nodes import Nodes
 from torch_rgmp.nn.readouts import FlatReadout, LabelReadout
 
 
-class RGMP(nn.Module):
+class RGMP(Composite):
     """Relation guided message passing on top of any encoder.
 
     Args:
@@ -26,7 +28,14 @@ class RGMP(nn.Module):
         num_layers: Rounds of message passing.
         readout: `"flat"`, the paper's, whose size grows as L squared, or `"label"`, linear in L.
         **options: The keyword arguments of `LabelDependencyModule`.
+
+    Examples:
+        >>> graph = LabelGraph.from_labels([[1, 1, 0], [0, 0, 1], [1, 1, 0]], top_k=1)
+        >>> RGMP(nn.Linear(10, 20), graph, 16)(torch.randn(32, 10)).shape
+        torch.Size([32, 3])
     """
+
+    accepts_nodes = True  # it picks a graph's rows between the encoder and the label graph
 
     def __init__(
         self,
@@ -59,7 +68,10 @@ class RGMP(nn.Module):
 
     def encode(self, *args: Any, **kwargs: Any) -> Tensor:
         """The part of `forward` that comes before the graph."""
-        return self.encoder(*args, **kwargs)
+        with trainable_later(self.encoder), self.ldm.following_backend():
+            if len(args) == 1 and isinstance(args[0], Nodes):
+                return args[0].through(self.encoder, **kwargs)
+            return self.encoder(*args, **kwargs)
 
     def decode(
         self, encoded: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None

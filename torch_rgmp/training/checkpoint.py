@@ -1,6 +1,7 @@
 """The file from which a killed run resumes."""
 
 import hashlib
+import inspect
 import os
 import pickle
 import time
@@ -20,7 +21,7 @@ FORMAT_VERSION = 1
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest of arrays, plain values and collections of them. Other objects count by type."""
+    """A digest of arrays, plain values and collections of them. Other objects count by name."""
     digest = hashlib.sha256()
 
     def add(part: Any) -> None:
@@ -41,7 +42,8 @@ def fingerprint(*parts: Any) -> str:
                 add(item)
         else:
             plain = part is None or isinstance(part, str | int | float | np.generic)
-            digest.update(f"{part if plain else type(part).__name__};".encode())
+            name = part.__qualname__ if inspect.isfunction(part) else type(part).__name__
+            digest.update(f"{part if plain else name};".encode())
 
     add(parts)
     return digest.hexdigest()
@@ -81,7 +83,10 @@ class Checkpoint:
         """Replace the file, atomically."""
         started = time.monotonic()
         if distributed.rank() == 0:
-            with atomic_path(self.path) as temporary:
-                torch.save({"format_version": FORMAT_VERSION, "run": self.run, **state}, temporary)
+            with atomic_path(self.path) as temporary, temporary.open("wb") as file:
+                try:
+                    torch.save({"format_version": FORMAT_VERSION, "run": self.run, **state}, file)
+                except RuntimeError as error:  # torch fails again in closing, and hides the cause
+                    raise error.__context__ or error from None
         if (took := time.monotonic() - started) > 0.02:
             self._rest_until = started + 20 * took

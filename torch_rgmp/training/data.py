@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._labels import from_tensor, label_matrix
@@ -12,12 +13,16 @@ from torch_rgmp.training.batches import count_rows
 
 @dataclass(frozen=True)
 class Labelled:
-    """Some `rows` of `X`, `y` and `weight`. A subset shares the arrays instead of copying them."""
+    """Some `rows` of `X`, `y` and `weight`. A subset shares the arrays instead of copying them.
+
+    Rows with the same number in `groups` must never score each other.
+    """
 
     X: Any
     y: sparse.csr_array
     weight: np.ndarray
     rows: np.ndarray
+    groups: np.ndarray | None = None
 
     @classmethod
     def checked(cls, X: Any, y: sparse.csr_array, weight: Any = None, suffix: str = "") -> Self:
@@ -60,3 +65,23 @@ class Labelled:
     def subset(self, rows: np.ndarray) -> Self:
         """The same arrays, with other rows chosen."""
         return replace(self, rows=rows)
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint recognises this data by."""
+        return {"X": self.X, "y": self.y, "weight": self.weight, "rows": self.rows}
+
+    def group_numbers(self) -> np.ndarray:
+        """For each of `rows`, its group's number, counted in the order in which they come."""
+        if self.groups is None:
+            return np.arange(len(self.rows))
+        return pd.factorize(self.groups[self.rows])[0]
+
+    def shuffled(self, seed: int) -> Self:
+        """The rows in random order, with those of a group side by side."""
+        numbers = self.group_numbers()
+        place = np.random.default_rng(seed).permutation(numbers.max() + 1).argsort()
+        return self.subset(self.rows[np.argsort(place[numbers], kind="stable")])
+
+    def group_starts(self) -> np.ndarray:
+        """The places at which `shuffled` rows can be cut between groups, with both ends."""
+        return np.flatnonzero(np.diff(self.group_numbers(), prepend=-1, append=-1))

@@ -2,28 +2,44 @@
 
 import atexit
 import os
+import warnings
 from collections.abc import Iterable
-from typing import TypeVar
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 T = TypeVar("T")
+
+# The others wait this long while the first process fits an expert, validates or writes. If it
+# dies, its connections close and they stop at once.
+_PATIENCE = timedelta(days=7)
 
 
 def join(device: torch.device) -> None:
     """Join the process group that `torchrun` describes, unless the caller already has."""
-    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(_leave)
+    if "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(_leave)
+    if world_size() > 1:
+        _host_group(dist.group.WORLD)
+
+
+@lru_cache(maxsize=1)
+def _host_group(world: Any) -> Any:
+    """A group for Python objects. It never touches a GPU, and is not under NCCL's short timeout."""
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
 def _leave() -> None:
+    _host_group.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()
 
@@ -39,10 +55,10 @@ def rank() -> int:
 
 
 def agree(value: T) -> T:
-    """The first process's `value`."""
+    """The first process's `value`, however long it takes to get there."""
     box = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box, src=0)
+        dist.broadcast_object_list(box, src=0, group=_host_group(dist.group.WORLD))
     return box[0]
 
 
@@ -50,22 +66,30 @@ def share(tensors: Iterable[Tensor]) -> None:
     """Overwrite `tensors` with the first process's."""
     if world_size() > 1:
         for tensor in tensors:
-            dist.broadcast(tensor.detach(), src=0)
+            if tensor.numel():
+                dist.broadcast(tensor.detach(), src=0)
 
 
-def sum_gradients(parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
-    """Add up the gradients and the loss of all processes, in one message.
+def average(value: Tensor) -> Tensor:
+    """The mean of `value` over the processes."""
+    if world_size() > 1:
+        dist.all_reduce(value := value / world_size())
+    return value
 
-    Unlike DistributedDataParallel, this lets a process have no rows of a short last batch. A
-    parameter that no process used keeps no gradient, as it would alone.
+
+def in_parallel(module: nn.Module) -> nn.Module:
+    """`module`, with its gradients averaged over the processes while the backward pass runs.
+
+    A parameter that no process used keeps no gradient, as it would alone. Looking for those costs
+    time, so it is done only where the user's own modules could leave some out.
     """
     if world_size() == 1:
-        return loss
-    parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-    used = loss.new_tensor([p.grad is not None for p in parameters])
-    flat = torch.cat([*(part.flatten() for part in parts), used, loss[None]])
-    dist.all_reduce(flat)
-    *sums, used, loss = flat.split([*(part.numel() for part in parts), len(parts), 1])
-    for parameter, total, count in zip(parameters, sums, used.tolist(), strict=True):
-        parameter.grad = total.view_as(parameter).to(parameter.dtype) if count else None
-    return loss[0]
+        return module
+    share(module.buffers())
+    known = ("torch.nn.", "torch_rgmp.")
+    foreign = not all(type(part).__module__.startswith(known) for part in module.modules())
+    with warnings.catch_warnings():  # torch 2.13 renames the option, and 2.11 has only this name
+        warnings.filterwarnings("ignore", ".*broadcast_buffers", FutureWarning)
+        return DistributedDataParallel(
+            module, broadcast_buffers=False, find_unused_parameters=foreign
+        )

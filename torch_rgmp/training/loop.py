@@ -1,55 +1,64 @@
 """The training loop."""
 
-import dataclasses
 import math
+import sys
 import time
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from torch_rgmp.metrics.sweep import Sweep
+from torch_rgmp._labels import label_matrix
+from torch_rgmp._messages import argument
+from torch_rgmp._typing import Labels, Numbers, Rows
 from torch_rgmp.training import distributed
-from torch_rgmp.training.batches import Inputs, in_batches, inputs_for, taker
+from torch_rgmp.training._sources import Item, LoaderSource, RowSource, Source
+from torch_rgmp.training._step import Step
+from torch_rgmp.training._validation import validate
+from torch_rgmp.training.batches import Inputs, inputs_for
 from torch_rgmp.training.checkpoint import Checkpoint, fingerprint
 from torch_rgmp.training.config import TrainConfig
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.objective import Objective
-from torch_rgmp.training.predict import logit_batches
-from torch_rgmp.training.reveal import reveal
-from torch_rgmp.training.runtime import autocast, derive_seed, pick_device, seeded
+from torch_rgmp.training.runtime import derive_seed, pick_device, seeded
 from torch_rgmp.training.stopping import EarlyStopping
 
 History = list[dict[str, float]]
 
 # Settings that may differ when a run resumes.
 _FREE = ("max_time", "device", "precision", "compile", "checkpoint", "verbose", "name")
+# Buffers that follow from the others, and that the digests in version 1 checkpoints leave out.
+_DERIVED = ("sorted_chunks", "sorted_adjacency", "sorted_cells", "sorted_spans")
 
 
 def train(
     model: nn.Module,
-    X: Any,
-    y: Any,
-    X_val: Any = None,
-    y_val: Any = None,
+    X: Rows | DataLoader[Any],
+    y: Labels | DataLoader[Any] | None = None,
+    X_val: Rows | DataLoader[Any] | None = None,
+    y_val: Labels | None = None,
     *,
     config: TrainConfig | None = None,
-    sample_weight: Any = None,
+    sample_weight: Numbers | None = None,
 ) -> History:
     """Train `model` in place, and leave it on the training device in evaluation mode.
 
     Under `torchrun`, call it in every process with the same data: each takes a share of every
-    batch, and all end with the same weights.
+    batch, and all end with the same weights. A loader shares itself out, by a `DistributedSampler`;
+    only the first process validates, so give it all validation rows.
 
     Args:
         model: Maps a batch of `X` to logits `[B, L]`. If it has a `step_logits` method that
             returns `[steps, B, L]`, the loss is the mean over those steps.
         X: An array, tensor or sparse matrix; a tuple or mapping of those, passed as positional or
-            keyword arguments; or a sequence, of PyG `Data` objects for instance.
-        y: `[n, L]` of 0, 1 and NaN (missing), dense or sparse; or a list of tags per row.
-        X_val: Validation rows. Without them there is no early stopping.
+            keyword arguments; a sequence, of PyG `Data` objects for instance; or one `Data`, whose
+            nodes are the rows. Or, with no `y`, a `DataLoader` that gives `(*inputs, y)`, mappings
+            with `"y"` or `"labels"`, or PyG data with `y`; it sets the batch size.
+        y: `[n, L]` of 0, 1 and NaN (missing), dense or sparse; or a list of tags per row. After a
+            loader, this may be the validation loader.
+        X_val: Validation rows, or a loader of them. Without them there is no early stopping.
         y_val: Their labels.
         config: The settings; by default the paper's.
         sample_weight: One weight per training row.
@@ -59,9 +68,31 @@ def train(
 
     Raises:
         FloatingPointError: If the loss turns NaN or infinite.
+
+    Examples:
+        >>> X = torch.randn(200, 4)
+        >>> config = TrainConfig(max_epochs=2, verbose=False)
+        >>> len(train(nn.Linear(4, 4), X, X > 0, config=config))
+        2
     """
-    training, validation, _ = Labelled.pair(X, y, X_val, y_val, sample_weight)
+    if isinstance(X, DataLoader) or isinstance(X_val, DataLoader):
+        if isinstance(y, DataLoader) and X_val is None:
+            y, X_val = None, y
+        training = _rows_or_loader(X, y, sample_weight, "")
+        validation = None if X_val is None else _rows_or_loader(X_val, y_val, None, "_val")
+    elif y is None:
+        raise ValueError("y is missing; only a DataLoader brings its own labels")
+    else:
+        training, validation, _ = Labelled.pair(X, y, X_val, y_val, sample_weight)
     return Trainer(model, training, validation, config or TrainConfig()).run()
+
+
+def _rows_or_loader(X: Any, y: Any, weight: Any, suffix: str) -> Labelled | DataLoader[Any]:
+    if not isinstance(X, DataLoader):
+        return Labelled.checked(X, label_matrix(y, what=f"y{suffix}")[0], weight, suffix)
+    if y is not None or weight is not None:
+        raise ValueError(f"X{suffix} is a DataLoader, which takes no y{suffix} or sample_weight")
+    return X
 
 
 class Trainer:
@@ -70,8 +101,8 @@ class Trainer:
     def __init__(
         self,
         model: nn.Module,
-        training: Labelled,
-        validation: Labelled | None,
+        training: Labelled | DataLoader[Any],
+        validation: Labelled | DataLoader[Any] | None,
         config: TrainConfig,
         architecture: Any = None,  # options that the weights' shapes do not show, for a checkpoint
     ) -> None:
@@ -80,25 +111,41 @@ class Trainer:
         self.device = device = pick_device(config.device)
         distributed.join(device)
         self.model, self.config = model.to(device), config
-        self.training, self.validation = training, validation
-        self.objective = Objective(config, training.y.shape[1], device)
-        self.take_y, self.take_weight = taker(training.y, device), taker(training.weight, device)
-        self.forward: Any = getattr(model, "step_logits", model)
-        self.inputs = self.val_inputs = inputs_for(model, training.X, device)
-        if validation is not None and validation.X is not training.X:
-            self.val_inputs = inputs_for(model, validation.X, device)
-        if any(map(nn.parameter.is_lazy, model.parameters())):
-            with seeded(config.seed, device), torch.no_grad():
-                self.inputs.call(model.eval(), training.rows[:2])
-        if config.compile:  # which cannot trace sparse tensors
-            self.inputs = Inputs(training.X, device, keep_sparse=False)
-            mode = "reduce-overhead" if device.type == "cuda" else None
-            self.forward = torch.compile(self.forward, mode=mode, dynamic=False)
+        self.training = self._source(training, None)
+        self.validation = None if validation is None else self._source(validation, self.training)
+        self.objective = Objective(config, self._look_at_a_batch(), device)
+        if (
+            self.objective.dims == 0
+            and isinstance(training, Labelled)
+            and training.weight[training.rows].std()
+        ):
+            raise ValueError('sample_weight needs a loss for each row: use reduction="none"')
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        distributed.share([*model.parameters(), *model.buffers()])
         self.optimizer = self._optimizer()
-        self.stopping = EarlyStopping(config.monitor, config.patience)
+        self.step = Step(model, self.training, self.objective, self.optimizer, config, device)
+        self.stopping = EarlyStopping(config.monitored, config.patience)
         self.history: History = []
+
+    def _source(self, data: Labelled | DataLoader[Any], training: Source | None) -> Source:
+        if isinstance(data, DataLoader):
+            return LoaderSource(data, self.model, self.device)
+        if isinstance(training, RowSource) and data.X is training.data.X:
+            inputs = training.inputs
+        elif self.config.compile and training is None:  # which cannot trace sparse tensors
+            inputs = Inputs(data.X, self.device, keep_sparse=False, model=self.model)
+        else:
+            inputs = inputs_for(self.model, data.X, self.device)
+        return RowSource(data, inputs, self.config.batch_size, self.device)
+
+    def _look_at_a_batch(self) -> int:
+        """Give lazy parameters their shapes, and return the number of labels."""
+        with seeded(self.config.seed, self.device), torch.no_grad():
+            if (key := next(self.training.in_order(2), None)) is None:
+                raise ValueError("the loader gave no batch")
+            batch = self.training.load(key)
+            if any(map(nn.parameter.is_lazy, self.model.parameters())):
+                batch.call(self.model.eval())
+        return batch.y.size(1)
 
     def _optimizer(self) -> torch.optim.Optimizer:
         config = self.config
@@ -116,18 +163,17 @@ class Trainer:
     def run(self) -> History:
         """Train until the epochs, the patience or the time run out."""
         config, checkpoint = self.config, self._resume()
-        steps = len(in_batches(self.training.rows, config.batch_size))
+        steps, verbose = self.training.steps or 0, config.verbose and distributed.rank() == 0
         with tqdm(
             desc=config.name,
-            total=config.max_epochs * steps,
+            total=config.max_epochs * steps or None,
             initial=len(self.history) * steps,
             unit="step",
-            disable=not config.verbose or distributed.rank() > 0,
+            disable=None if verbose else True,  # None: unless a terminal or notebook shows it
         ) as bar:
             while len(self.history) < config.max_epochs and not self.stopping.exhausted:
-                record = self.epoch(bar)
-                shown = ("epoch", "train_loss", f"val_{config.monitor}")
-                bar.set_postfix({key: record[key] for key in shown if key in record}, refresh=False)
+                self.epoch(bar)
+                bar.set_postfix(self._latest(), refresh=False)
                 if self._time_used() >= 1:  # an epoch cut short is no place to resume from
                     break
                 last = len(self.history) == config.max_epochs or self.stopping.exhausted
@@ -139,17 +185,27 @@ class Trainer:
                         history=self.history,
                     )
             bar.total = bar.n
+            if verbose and bar.disable:
+                figures = "".join(f", {name} {value:.4g}" for name, value in self._latest().items())
+                seconds = time.monotonic() - self.started
+                print(f"{config.name}: {seconds:.0f} s{figures}", file=sys.stderr, flush=True)
         self.stopping.restore(self.model)
         self.model.eval().zero_grad()
         return self.history
 
+    def _latest(self) -> dict[str, float]:
+        """The figures that progress shows."""
+        record, shown = self.history[-1], ("epoch", "train_loss", f"val_{self.config.monitored}")
+        return {name: record[name] for name in shown if name in record}
+
     def _resume(self) -> Checkpoint | None:
         if self.config.checkpoint is None:
             return None
-        settings = {k: v for k, v in dataclasses.asdict(self.config).items() if k not in _FREE}
+        settings = {k: v for k, v in vars(self.config).items() if k not in _FREE}
         shapes = [tuple(p.shape) for p in self.parameters]
-        data = [vars(part) for part in (self.training, self.validation) if part is not None]
-        edges = [v for v in self.model.buffers() if v.dim() and not v.is_floating_point()]
+        data = [part.identity() for part in (self.training, self.validation) if part is not None]
+        buffers = (v for name, v in self.model.named_buffers() if not name.endswith(_DERIVED))
+        edges = [v for v in buffers if v.dim() and not v.is_floating_point()]
         run = fingerprint(settings, self.architecture, shapes, edges, data)
         checkpoint = Checkpoint(self.config.checkpoint, run)
         if (stored := checkpoint.read()) is not None:
@@ -166,25 +222,28 @@ class Trainer:
     def epoch(self, bar: Any = None) -> dict[str, float]:
         """Train for one epoch, validate, and return the record added to the history."""
         config, epoch, started = self.config, len(self.history), time.monotonic()
-        order = np.random.default_rng([config.seed, epoch]).permutation(self.training.rows)
-        batches = in_batches(order, config.batch_size)
-        total, seen = torch.zeros((), device=self.device), 0
+        totals, steps = self.step.totals.zero_(), self.training.steps
+        # Elsewhere, looking at each step would stall the device, or stop one process of several.
+        watching = self.device.type == "cpu" and distributed.world_size() == 1
         self.model.train()
         with seeded(derive_seed(config.seed, epoch, distributed.rank()), self.device):
-            for step, rows in enumerate(batches):
+            for step, item in enumerate(self.training.shuffled(config.seed, epoch)):
                 time_used = self._time_used()
                 if step and time_used >= 1:
                     break
-                for group in self.optimizer.param_groups:
-                    group["lr"] = config.rate(epoch + (step + 0.5) / len(batches), time_used)
-                total += self._step(rows) * len(rows)
-                seen += len(rows)
-                if self.device.type == "cpu":  # elsewhere, looking would stall the device
-                    _check_finite(total.item(), epoch)
+                self._step(
+                    item,
+                    config.rate(
+                        epoch + (0.5 if steps is None else (step + 0.5) / steps), time_used
+                    ),
+                )
+                if watching:
+                    _check_finite(totals[0].item(), epoch)
                 if bar is not None:
                     bar.update()
-        record = {"epoch": epoch + 1, "train_loss": _check_finite(total.item() / seen, epoch)}
-        distributed.share(self.model.buffers())
+        total, seen = distributed.average(totals).tolist()
+        record = {"epoch": epoch + 1, "train_loss": _check_finite(total / seen, epoch)}
+        distributed.share(v for name, v in self.model.named_buffers() if "sorted_" not in name)
         scores = distributed.agree(self._validate() if distributed.rank() == 0 else {})
         _check_finite(scores.get("loss", 0.0), epoch, "validation loss")
         self.stopping.update(scores, self.model)
@@ -192,49 +251,21 @@ class Trainer:
         self.history.append(record | {"seconds": time.monotonic() - started})
         return self.history[-1]
 
-    @torch.enable_grad()
-    def _step(self, rows: np.ndarray) -> Tensor:
-        mine = rows[distributed.rank() :: distributed.world_size()]
-        self.optimizer.zero_grad()
-        loss = torch.zeros((), device=self.device)
-        if len(mine):
-            y = self.take_y(mine)
-            known = reveal(y, self.config.reveal) if self.config.reveal else None
-            with autocast(self.config.precision, self.device):
-                logits = self.inputs.call(self.forward, mine, known=known)
-            loss = (self.objective(logits, y, known) * self.take_weight(mine)).sum() / len(rows)
-            loss.backward()
-        loss = distributed.sum_gradients(self.parameters, loss.detach())
-        self.optimizer.step()
-        return loss
+    def _step(self, item: Item, rate: float) -> None:
+        self.step(item, rate)
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
             return {}
-        data, with_metrics = self.validation, self.config.monitor != "loss"
-        sweep, loss, hits = Sweep(data.y.shape[1] * with_metrics), 0.0, 0.0
-        size = max(self.config.batch_size, 128)
-        for rows, logits in logit_batches(self.model, self.val_inputs, data.rows, size):
-            y, weight = data.y[rows].toarray(), data.weight[rows]
-            losses = self.objective(logits, torch.from_numpy(y).to(self.device))
-            loss += float(losses.cpu().numpy() @ weight)
-            if with_metrics:
-                proba = logits.sigmoid().cpu().numpy()
-                sweep.update(y, proba, weight)
-                best = np.where(np.isnan(y), -1, proba).argmax(1)
-                hits += float((y[np.arange(len(y)), best] == 1) @ weight)
-        total = float(data.weight[data.rows].sum())
-        scores = {"loss": loss / total}
-        if with_metrics:
-            scores |= {name: float(curve.max()) for name, curve in sweep.curves().items()}
-            scores["precision_at_1"] = hits / total
-        return scores
+        with seeded(self.config.seed, self.device):  # a loader draws a seed, and may sample
+            return validate(self.model, self.validation, self.objective, self.config, self.device)
 
 
 def _check_finite(loss: float, epoch: int, what: str = "loss") -> float:
     if not math.isfinite(loss):
         raise FloatingPointError(
             f"the {what} turned {'NaN' if math.isnan(loss) else 'infinite'} in epoch {epoch + 1}: "
-            "lower learning_rate, and look for NaN, infinite or huge values in the features"
+            f"lower {argument('learning_rate')}, and look for NaN, infinite or huge values in the "
+            "features, or for missing labels if the loss is your own"
         )
     return loss

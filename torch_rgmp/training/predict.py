@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from torch_rgmp._labels import label_matrix
-from torch_rgmp.training.batches import Inputs, in_batches, inputs_for
+from torch_rgmp._typing import Labels, Rows
+from torch_rgmp.training.batches import Inputs, in_batches, inputs_for, upload
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -22,10 +23,10 @@ def logit_batches(
 ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
     """Yield each batch's row numbers and float32 logits. `known` is a CSR matrix over all rows."""
     model.eval()
+    inputs.forget()
     for batch in in_batches(rows, batch_size):
-        given = None if known is None else torch.from_numpy(known[batch].toarray())
+        given = None if known is None else upload(known[batch].toarray(), device_of(model))
         with torch.no_grad():
-            given = None if given is None else given.to(device_of(model))
             logits = inputs.call(model, batch, known=given)
         yield batch, logits.float()
 
@@ -51,7 +52,7 @@ def proba_batches(
 
 
 def predict_proba(
-    model: nn.Module, X: Any, *, known: Any = None, batch_size: int = 256
+    model: nn.Module, X: Rows, *, known: Labels | None = None, batch_size: int = 256
 ) -> np.ndarray:
     """`[n, L]` probabilities from a model that returns logits. Leaves it in evaluation mode.
 
@@ -61,5 +62,5 @@ def predict_proba(
         known: `[n, L]` with 1 for a confirmed label, 0 for a rejected one, and NaN elsewhere.
         batch_size: Rows per forward pass.
     """
-    known = None if known is None else label_matrix(known, what="known")[0]
-    return np.concatenate([proba for _, proba, _ in proba_batches(model, X, known, batch_size)])
+    given = None if known is None else label_matrix(known, what="known")[0]
+    return np.concatenate([proba for _, proba, _ in proba_batches(model, X, given, batch_size)])

@@ -1,12 +1,15 @@
 """Where and under which random state a model runs."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+
+_GENERATORS = threading.RLock()  # torch's generators belong to the process, not to a thread
 
 
 def pick_device(requested: Any = None) -> torch.device:
@@ -40,9 +43,12 @@ def derive_seed(*parts: int) -> int:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's generators for the CPU and `device`, and put them back afterwards."""
+    """Seed torch's generators for the CPU and `device`, and put them back afterwards.
+
+    Threads take turns, so that each draws what it would alone.
+    """
     gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
+    with _GENERATORS, torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
         for index in gpus:
             torch.cuda.default_generators[index].manual_seed(seed)

@@ -1,5 +1,6 @@
 """Early stopping, and the copy of the best epoch."""
 
+import math
 from typing import Any
 
 from torch import nn
@@ -18,6 +19,8 @@ class EarlyStopping:
         """Take note of one epoch's validation scores."""
         if self.patience is None or not scores:
             return
+        if math.isnan(scores[self.monitor]):
+            raise ValueError(f"the validation {self.monitor} is NaN, so no epoch can be the best")
         state = self.state
         gains = {"loss": -scores["loss"]}
         if self.monitor != "loss":

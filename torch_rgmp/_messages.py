@@ -1,0 +1,68 @@
+"""What errors and warnings share: how they quote the user's text and name an argument."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_QUOTED_CHARACTERS, _LISTED_NAMES = 60, 8  # a message should fit a few lines of a terminal
+_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_FLAGS: ContextVar[Mapping[str, str]] = ContextVar("flags")
+
+
+@contextmanager
+def spelled_as(flags: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, messages name these arguments by their flags."""
+    token = _FLAGS.set(flags)
+    try:
+        yield
+    finally:
+        _FLAGS.reset(token)
+
+
+def argument(name: str) -> str:
+    """An argument's name: `top_k`, or under the command `--top-k`."""
+    return _FLAGS.get({}).get(name, name)
+
+
+def option(name: str, value: object = None) -> str:
+    """An argument to set: `decimal=` or `decimal=','`, or under the command `--decimal ','`."""
+    flag, shown = argument(name), "" if value is None else repr(value)
+    if flag == name:
+        return f"{name}={shown}"
+    return flag if value is None or isinstance(value, bool) else f"{flag} {shown}"
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for the characters that a terminal would obey, or that XML forbids."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(value: object) -> str:
+    """A cell or name as it is quoted in a message: on one line, and not too long."""
+    text = str(value)
+    return repr(text if len(text) <= _QUOTED_CHARACTERS else text[: _QUOTED_CHARACTERS - 3] + "...")
+
+
+def listing(names: Sequence[object]) -> str:
+    """The first few of many names."""
+    more = f" and {len(names) - _LISTED_NAMES} more" if len(names) > _LISTED_NAMES else ""
+    return ", ".join(map(shorten, names[:_LISTED_NAMES])) + more
+
+
+class CellWarning(UserWarning):
+    """Some cells of one column have the same problem. `first` is a message about the first."""
+
+    def __init__(self, column: str, first: str, values: set[str], rows: int) -> None:
+        super().__init__(column, first, values, rows)
+        self.column, self.first, self.values, self.rows = column, first, values, rows
+
+    def add(self, later: "CellWarning") -> None:
+        """Count in the same column's cells from a later batch."""
+        self.values |= later.values
+        self.rows += later.rows
+
+    def __str__(self) -> str:
+        count = len(self.values)
+        values = "1 such value" if count == 1 else f"{count:,} such values"
+        return f"{self.first} ({values} in {self.rows:,} {'row' if self.rows == 1 else 'rows'})"
