@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from scipy import sparse
 
-from torch_rgmp.datasets import _registry, load_bookmarks, load_reuters
+from torch_rgmp.datasets import _fetch, _registry, load_bookmarks, load_reuters
 
 ARFF, XML = "bookmarks/bookmarks.arff", "bookmarks/bookmarks.xml"
 FILES = {
@@ -20,12 +20,13 @@ FILES = {
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """A small Bookmarks served on loopback, registered in place of the real one."""
-    site = SimpleNamespace(files=dict(FILES), requests=[], cut=0, cache=tmp_path / "cache")
+    site = SimpleNamespace(files=dict(FILES), requests=[], cut=0, fail=0, cache=tmp_path / "cache")
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             site.requests.append(self.path)
             body = site.files.get(self.path[1:], b"")
+            body = b"" if len(site.requests) <= site.fail else body
             self.send_response(200 if body else 404)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -41,6 +42,7 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setattr(_registry, "MULAN", site.url)
         monkeypatch.setitem(_registry.GIT_BLOB_IDS, ARFF, blob)
         monkeypatch.setitem(_registry.SHA256, XML, hashlib.sha256(FILES[XML]).hexdigest())
+        monkeypatch.setattr(_fetch, "_RETRIES", 0)
         monkeypatch.setenv("TORCH_RGMP_CACHE", str(site.cache))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("TORCH_RGMP_DATA", raising=False)
@@ -78,6 +80,12 @@ def test_a_broken_connection_leaves_no_half_file(site):
     with pytest.raises(OSError, match="could not download"):
         load_bookmarks()
     assert not list((site.cache / "bookmarks").iterdir())
+
+
+def test_a_failed_download_is_tried_again(site, monkeypatch):
+    monkeypatch.setattr(_fetch, "_RETRIES", 1)
+    site.fail = 1
+    assert len(load_bookmarks().test) == 32 and len(site.requests) == 3
 
 
 def test_the_data_folder_comes_first(site, tmp_path, monkeypatch):

@@ -56,6 +56,6 @@ def test_element_counts(smiles, expected):
 
 
 def test_reading_data_needs_neither_torch_nor_an_optional_package():
-    heavy = "{'torch', 'river', 'openpyxl'}"
+    heavy = "{'torch', 'river', 'openpyxl', 'pooch'}"
     code = f"import sys, torch_rgmp.datasets; assert not {heavy} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

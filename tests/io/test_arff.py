@@ -197,3 +197,52 @@ def test_any_rows_are_read_or_refused(write, rows):
     with suppress(ReadError):
         data = read(write("a.arff", HEADER + rows))
         assert np.isin(np.nan_to_num(data.y), [0, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("terms", "pairs", "rows", "expected"),
+    [
+        (
+            "1,1/1,1/1/2,3",
+            [("1/1", "1"), ("1/1/2", "1/1")],
+            "1/1/2\n3@1",
+            [[1, 1, 1, 0], [1, 0, 0, 1]],
+        ),
+        (
+            "root/a,root/b,a/c,b/c,a/d",
+            [("c", "a"), ("c", "b"), ("d", "a")],
+            "c\nd@b",
+            [[1, 1, 1, 0], [1, 1, 0, 1]],
+        ),
+    ],
+)
+def test_a_hierarchy_implies_ancestors(write, terms, pairs, rows, expected):
+    header = f"@attribute class hierarchical {terms}\n@attribute x numeric\n@data\n"
+    data = read(write("a.arff", header + "".join(f"{row},1\n" for row in [*rows.split(), "?"])))
+    assert data.hierarchy == pairs and data.feature_names == ["x"]
+    assert_array_equal(data.y, [*expected, [nan] * 4])
+    with pytest.raises(ReadError, match="line 4: the term 'z' is not in the declared hierarchy"):
+        read(write("a.arff", header + "z,1\n"))
+
+
+@pytest.mark.parametrize("space", ["\t", " ", " \t "])
+def test_values_separated_by_spaces(write, space):
+    assert read(write("a.arff", HEADER + f"0.5{space}1{space}0\n")).X.tolist() == [[0.5]]
+    text = "@attribute c {'New York', Oslo}\n@attribute x real\n@data\n'New York'_?\nOslo_2\n"
+    data = read(write("a.arff", text.replace("_", space)))
+    assert data.X["c"].tolist() == ["New York", "Oslo"]
+    assert_array_equal(data.X["x"], [nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cell"),
+    [
+        ("yyyy-MM-dd HH:mm Z", "2024-03-01 00:00 +0200"),
+        ("M/d/yyyy", "3/1/2024"),
+        ("d MMMM yyyy", "1 March 2024"),
+        ("EEE, MMM d, yy h a", "Fri, Mar 1, 24 12 AM"),
+    ],
+)
+def test_the_fields_of_java_dates(write, pattern, cell):
+    data = read(write("a.arff", f'@attribute d date "{pattern}"\n@data\n"{cell}"\n'))
+    assert data.X["d"].tolist() == [pd.Timestamp("2024-03-01")]

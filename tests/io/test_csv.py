@@ -47,7 +47,7 @@ SAVED = {
     "header case": CLEAN.replace("id,text,price,tags", " ID, Text ,PRICE\u00a0, Tags"),
     "padding": CLEAN.replace(',"', ', "').replace('",', '" , '),
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode("utf-16")),
 }
@@ -75,6 +75,30 @@ def test_what_is_assumed_is_reported(write, content, note):
         check(read(path, "tags"))
     with pytest.warns(UserWarning, match=note):
         assert read(path).feature_names == ["id", "text", "price", "tags"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["€€€ §§", "Ã© Ã¼ é", "coding: cp1252 é"])
+@pytest.mark.parametrize("above", [1, 2, 2**21])
+def test_the_encoding_is_found_from_any_text_at_any_place(write, encoding, text, above):
+    path = write("t.csv", f"x,text\n1,{'a' * above}\n2,{text} é\n".encode(encoding))
+    with warnings.catch_warnings(action="ignore" if encoding == "cp1252" else "error"):
+        assert read(path, delimiter=",").X["text"][1] == f"{text} é"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("name", ["😊", "上a", "a上"])
+def test_a_character_may_hold_the_byte_of_a_line_break(write, encoding, name):
+    data = read(write("t.csv", f"\ufeff{name},b\né,é\n".encode(encoding)))
+    assert data.feature_names == [name, "b"]
+
+
+def test_a_byte_of_another_encoding_is_located(write):
+    path = write("t.csv", b"x,t\n" + b"1,a\n" * 5000 + b"2,\xe9\n")
+    with pytest.raises(ReadError, match="line 5002: not utf-8 text; set encoding="):
+        read(path, encoding="utf-8")
+    with pytest.raises(ReadError, match=r"line 3: not UTF-8 or .*encoding="):
+        read(write("t.csv", b"x,t\n1,a\n2,\x81\n"))
 
 
 def test_a_row_of_totals_is_reported(write):
@@ -153,6 +177,8 @@ def test_labels_follow_the_given_names(write):
     assert_array_equal(read(path, ["a", "b"], label_names=["a", "b"]).y, [[0, 1]])
     with pytest.warns(UserWarning, match="not known labels: 'c'"):
         assert_array_equal(read(path, "tags", label_names=["b", "a"]).y, [[1, 0]])
+    kept = read(path, "tags", label_names=["b", "a"], new_tags=True)
+    assert kept.label_names == ["b", "a", "c"] and kept.y.tolist() == [[1, 0, 1]]
     with pytest.raises(ReadError, match="no labels named 'z'"):
         read(path, ["a", "b"], label_names=["a", "z"])
 
@@ -168,7 +194,7 @@ def test_labels_follow_the_given_names(write):
         ("x,t\n1,\n", "t", "holds no tags"),
         ("x,t\n", "t", "no rows"),
         ("", "t", "empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "tags", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "tags", "cannot be read"),
     ],
 )
 def test_errors_are_one_line_that_names_the_file(write, content, labels, message):
@@ -184,7 +210,7 @@ def test_errors_are_one_line_that_names_the_file(write, content, labels, message
         {"decimal": ";"},
         {"delimiter": "::"},
         {"encoding": "zip"},
-        {"header_row": 0},
+        {"header_row": -1},
     ],
 )
 def test_bad_options(write, option):

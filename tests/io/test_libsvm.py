@@ -24,6 +24,21 @@ def test_rows_without_labels_or_features_are_kept(write, name):
     assert data.label_names == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize("name", ["a.svm", "a.txt"])
+@pytest.mark.parametrize(
+    "row", ["1,2 qid:3 0:5 2:7", "1.0,2.0 0:5 2:7", "+1, 2,\t2:7  0:5", "2,1,1 0:5e0 2:+7."]
+)
+def test_ways_of_writing_a_row(write, name, row):
+    data = read(write(name, f"{row}\n0 1:1\n"))
+    assert_array_equal(data.X.toarray(), [[5, 0, 7], [0, 1, 0]])
+    assert_array_equal(data.y, [[0, 1, 1], [1, 0, 0]])
+
+
+def test_a_late_bad_line_is_named(write):
+    with pytest.raises(ReadError, match=r"line 79: .*'2:x'"):
+        read(write("a.svm", "# note\n" + "0 1:1\n" * 77 + "0 2:x\n" + "0 1:1\n" * 30))
+
+
 def test_the_header_sets_the_shape(write):
     data = read(write("a.txt", "2 5 4\n0 1:1\n1 2:1\n"))
     assert (data.X.shape, data.y.shape) == ((2, 5), (2, 4))

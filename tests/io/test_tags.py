@@ -36,6 +36,12 @@ def test_a_lone_yes_or_no_column_is_one_label(write):
     assert read(path, "spam", tag_separator="").label_names == ["0", "1"]
 
 
+def test_known_tags_may_be_named_as_their_column_or_as_0_and_1(write):
+    path = write("t.csv", "x,news,ids\n1,news|sport,0\n2,sport,1\n")
+    assert read(path, "news", label_names=["news", "sport"]).y.tolist() == [[1, 1], [0, 1]]
+    assert read(path, "ids", label_names=["0", "1", "2"]).y.tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
 def test_two_possible_separators(write):
     path = write("t.csv", 'x,tags\n1,"rock, pop|jazz"\n')
     with pytest.raises(ReadError, match=r"column 'tags'.*tag_separator="):

@@ -17,7 +17,7 @@ class Split:
         y: `[n, L]` float32 array of 0 and 1.
     """
 
-    X: Any
+    X: np.ndarray | sparse.csr_matrix | pd.DataFrame
     y: np.ndarray
 
     def __len__(self) -> int:

@@ -5,11 +5,13 @@ import os
 import sys
 import warnings
 from pathlib import Path
+from types import ModuleType
 
-import pooch
-
-from torch_rgmp._atomic import atomic_path
+from torch_rgmp._optional import require
 from torch_rgmp.datasets import _registry
+
+_RETRIES = 2  # pooch waits 1 s and then 2 s, which outlasts a dropped connection
+_TIMEOUT_SECONDS = 30  # without a byte from the server
 
 
 def local_file(file: str) -> Path | None:
@@ -28,23 +30,30 @@ def fetch(file: str) -> Path:
                 stacklevel=2,
             )
         return path
-    cache = os.environ.get("TORCH_RGMP_CACHE") or pooch.os_cache("torch_rgmp")
+    cache = os.environ.get("TORCH_RGMP_CACHE") or _pooch().os_cache("torch_rgmp")
     path = Path(cache).expanduser() / file
     if not (path.is_file() and _is_published(file, path)):
         _download(file, path)
     return path
 
 
+def _pooch() -> ModuleType:
+    return require("pooch", "Downloading a data set")
+
+
 def _download(file: str, path: Path) -> None:
-    url = _registry.address(file)
+    pooch, url = _pooch(), _registry.address(file)
+
+    def download_and_verify(url: str, draft: str, _: object) -> None:
+        pooch.HTTPDownloader(sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS)(url, draft, None)
+        if not _is_published(file, Path(draft)):  # pooch's own check knows no git blob ids
+            raise ValueError("what arrived does not have the published checksum")
+
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(path) as temporary:
-            downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)
-            downloader(url, str(temporary), None)
-            if not _is_published(file, temporary):
-                raise OSError("what arrived does not have the published checksum")
-    except OSError as error:
+        path.unlink(missing_ok=True)
+        store = pooch.Pooch(path.parent, "", {path.name: None}, {path.name: url}, _RETRIES)
+        store.fetch(path.name, downloader=download_and_verify)
+    except (OSError, ValueError) as error:
         reason = str(error) if len(str(error)) < 80 else type(error).__name__
         raise OSError(
             f"could not download {url} ({reason}). Get the file another way and put it in "
@@ -53,8 +62,8 @@ def _download(file: str, path: Path) -> None:
 
 
 def _is_published(file: str, path: Path) -> bool:
+    content = path.read_bytes()
     if file in _registry.GIT_BLOB_IDS:
-        content = path.read_bytes()
         blob = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False)
         return blob.hexdigest() == _registry.GIT_BLOB_IDS[file]
-    return pooch.file_hash(str(path)) == _registry.SHA256[file]
+    return hashlib.sha256(content).hexdigest() == _registry.SHA256[file]

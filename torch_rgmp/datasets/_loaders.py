@@ -74,6 +74,10 @@ def load_yeast(*, source: Literal["mulan", "river"] = "mulan") -> Benchmark:
 
     Args:
         source: `"river"` takes the same rows from the `river` package, with no download.
+
+    Example:
+        >>> load_yeast(source="river")
+        Benchmark('yeast', train=1200, val=300, test=917, features=103, labels=14)
     """
     if source == "mulan":
         return _load_mulan("yeast", _hold_out_fifth)

@@ -20,6 +20,10 @@ def make_bookmarks_like(n_rows: int = 87_856, seed: int = 0) -> Benchmark:
     Args:
         n_rows: Rows in all, split in Bookmarks' proportions.
         seed: The same seed and size give the same data.
+
+    Example:
+        >>> make_bookmarks_like(100).train
+        Split(rows=54, features=2150, labels=208)
     """
     if n_rows < 10:
         raise ValueError(f"n_rows must be at least 10 to fill three splits, got {n_rows}")

@@ -1,45 +1,54 @@
-"""ARFF, dense or sparse, with Mulan's or MEKA's way of naming the labels."""
+"""ARFF, dense or sparse, with Mulan's, MEKA's or Clus' way of naming the labels."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_rgmp._labels import ones_at
+from torch_rgmp._messages import option, shorten
+from torch_rgmp.cells import TRUTH, parse_java_dates
 from torch_rgmp.io import _limits
 from torch_rgmp.io._arff_syntax import Attribute, parse
-from torch_rgmp.io._indicators import TRUTH, first_invalid
-from torch_rgmp.io._mulan import label_columns
+from torch_rgmp.io._hierarchy import Hierarchy
+from torch_rgmp.io._label_columns import label_columns
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Dataset, Options, label_matrix, shorten
-
-_JAVA_DATE_FIELDS = {
-    "yyyy": "%Y",
-    "yy": "%y",
-    "MMM": "%b",
-    "MM": "%m",
-    "dd": "%d",
-    "HH": "%H",
-    "mm": "%M",
-    "ss": "%S",
-    "SSS": "%f",
-    "'": "",
-}
+from torch_rgmp.io._types import Dataset, Options, first_invalid_label, label_matrix
 
 
 def read_arff(source: Source, options: Options) -> Dataset:
-    """Read an ARFF file. Labels come from `options`, else from a MEKA header."""
+    """Read an ARFF file. Labels come from `options`, else from its header."""
     relation, attributes, codes = parse(source)
     names = [attribute.name for attribute in attributes]
     if options.labels:
         labels = label_columns(source, names, options.labels)
     else:
         labels = _meka_labels(source, relation, len(names))
+        labels = labels or [i for i, attribute in enumerate(attributes) if attribute.hierarchy]
     features = sorted(set(range(len(names))).difference(labels))
     X = _features(source, [attributes[i] for i in features], codes[:, features])
+    columns = [names[i] for i in labels]
+    data = Dataset(X, None, [names[i] for i in features], [], label_columns=columns)
+    if len(labels) == 1 and (hierarchy := attributes[labels[0]].hierarchy):
+        y = _terms(hierarchy, list(attributes[labels[0]].codes), codes[:, labels])
+        return replace(data, y=y, label_names=list(hierarchy.parents), hierarchy=hierarchy.pairs())
     y = _labels(source, [attributes[i] for i in labels], codes[:, labels]) if labels else None
-    return Dataset(X, y, [names[i] for i in features], [names[i] for i in labels])
+    return replace(data, y=y, label_names=columns)
+
+
+def _terms(hierarchy: Hierarchy, cells: list[str], codes: Any) -> Any:
+    """The labels of rows whose `codes` are places in `cells`. A `?` makes all of them missing."""
+    place = {term: j for j, term in enumerate(hierarchy.parents)}
+    distinct = ones_at(
+        [sorted(map(place.__getitem__, hierarchy.terms_of(c))) for c in cells], len(place)
+    )
+    missing = sparse.csr_matrix(np.full((1, len(place)), np.nan))
+    codes = np.ravel(codes.toarray() if sparse.issparse(codes) else codes)
+    rows = np.nan_to_num(codes, nan=len(cells)).astype(int)
+    return label_matrix(sparse.vstack([distinct, missing], "csr")[rows])
 
 
 def _meka_labels(source: Source, relation: str, width: int) -> list[int]:
@@ -56,13 +65,14 @@ def _labels(source: Source, attributes: list[Attribute], codes: Any) -> Any:
         if attribute.kind != "numeric" and not _is_binary(attribute):
             raise source.error(
                 f"attribute {shorten(attribute.name)} is not binary, so it cannot be a label; "
-                "check labels="
+                f"check {option('labels')}"
             )
     y = _decode_binary(source, attributes, codes)
-    if invalid := first_invalid(y):
+    if invalid := first_invalid_label(y):
         row, column, value = invalid
         name = shorten(attributes[column].name)
-        raise source.error(f"label {name} is {value:g}, not 0, 1 or ?", row + 1, "data row")
+        source.unit = "data row"
+        raise source.error(f"label {name} is {value:g}, not 0, 1 or ?", row + 1)
     return label_matrix(y)
 
 
@@ -129,10 +139,8 @@ def _decode(source: Source, attribute: Attribute, codes: np.ndarray) -> Any:
     texts = pd.Series(column, dtype=object).where(column != "")
     if attribute.kind == "string":
         return texts.infer_objects()
-    fields = "|".join(_JAVA_DATE_FIELDS)
-    layout = re.sub(fields, lambda match: _JAVA_DATE_FIELDS[match[0]], attribute.date_format)
     try:
-        return pd.to_datetime(texts, format=layout or "ISO8601")
+        return parse_java_dates(texts, attribute.date_format)
     except (ValueError, re.error) as error:
         raise source.error(
             f"the dates of {shorten(attribute.name)} do not fit the format "

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from torch_rgmp._messages import option, shorten
+from torch_rgmp.io._hierarchy import Hierarchy
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import shorten
+from torch_rgmp.io._types import Matrix
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|\\.|[^%])*+")
@@ -18,6 +20,10 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|(?:\\.|[^\s{{])++)\s*(.*)", r
 _VALUE = rf"""({_QUOTED}|(?!['"])(?:\\.|[^,])*+)\s*+(,|$)"""
 _DENSE_ITEM = re.compile(rf"\s*+{_VALUE}")
 _SPARSE_ITEM = re.compile(rf"\s*+([0-9]{{1,18}})\s++{_VALUE}")
+# Weka also takes spaces or tabs for a comma. That is tried second, as it cuts a bare New York.
+_SPACED_VALUE = rf"""({_QUOTED}|(?!['"])(?:\\.|[^,\s])++)(\s*+,|\s++(?!$)|\s*+$)"""
+_SPACED_ITEM = re.compile(rf"\s*+{_SPACED_VALUE}")
+_SPACED_SPARSE_ITEM = re.compile(rf"\s*+([0-9]{{1,18}})\s++{_SPACED_VALUE}")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {c: c for c in "\\'\"% ,"}
 _BLOCK_CHARACTERS = 2**20
 
@@ -32,12 +38,15 @@ class Attribute:
     kind: str
     codes: dict[str, int] = field(default_factory=dict)
     date_format: str = ""
+    hierarchy: Hierarchy | None = None
 
     def code(self, token: str) -> float:
         """The number that stands for a cell."""
         if token == "?":
             return np.nan
         value = _unquote(token)
+        if self.hierarchy is not None and value not in self.codes:
+            self.hierarchy.terms_of(value)  # to refuse an undeclared one while its line is known
         if self.kind in ("string", "date"):
             return self.codes.setdefault(value, len(self.codes))
         if self.kind == "nominal" and value in self.codes:
@@ -52,7 +61,7 @@ class Attribute:
             ) from None
 
 
-def parse(source: Source) -> tuple[str, list[Attribute], Any]:
+def parse(source: Source) -> tuple[str, list[Attribute], Matrix]:
     """The relation's name, the attributes, and the float64 codes: CSR if any row is sparse."""
     lines = _content_lines(source)
     relation, attributes = _parse_header(source, lines)
@@ -91,12 +100,14 @@ def _parse_header(source: Source, lines: Iterator[tuple[int, str]]) -> tuple[str
             raise source.error(str(error), number) from None
         if attributes.setdefault(attribute.name, attribute) is not attribute:
             raise source.error(f"attribute {shorten(attribute.name)} is declared twice", number)
-    raise source.error("no @data line; if this is not ARFF, set format=")
+    raise source.error(f"no @data line; if this is not ARFF, set {option('format')}")
 
 
 def _parse_attribute(name: str, declaration: str) -> Attribute:
     if declaration.startswith("{") and declaration.endswith("}"):
-        values = dict.fromkeys(_unquote(item[1]) for item in _items(_DENSE_ITEM, declaration[1:-1]))
+        body = declaration[1:-1].strip()
+        items = _items(_DENSE_ITEM if "," in body or not body else _SPACED_ITEM, body)
+        values = dict.fromkeys(_unquote(item[1]) for item in items)
         return Attribute(name, "nominal", {value: code for code, value in enumerate(values)})
     kind, *rest = declaration.split(maxsplit=1) or [""]
     kind = kind.lower()
@@ -105,9 +116,12 @@ def _parse_attribute(name: str, declaration: str) -> Attribute:
     if kind in ("string", "date"):
         # Code 0 is what a sparse row omits, so it must not stand for some other row's text.
         return Attribute(name, kind, {"": 0}, _unquote("".join(rest)))
+    if kind == "hierarchical" and rest:
+        entries = [_unquote(item[1]) for item in _items(_DENSE_ITEM, rest[0].strip("{}"))]
+        return Attribute(name, "string", {"": 0}, hierarchy=Hierarchy(entries))
     raise ValueError(
         f"attribute {shorten(name)} has the type {shorten(declaration)}; "
-        "supported are numeric, {a,b}, string and date"
+        "supported are numeric, {a,b}, string, date and hierarchical a,a/b"
     )
 
 
@@ -157,7 +171,7 @@ class _RowParser:
         # Whether each cell's code is the number written in it, as it is for {0,1}.
         self.plain = all(value == str(code) for a in attributes for value, code in a.codes.items())
 
-    def parse(self, block: Lines) -> Any:
+    def parse(self, block: Lines) -> Matrix:
         texts = [text for _, text in block]
         is_sparse = any(text[0] == "{" for text in texts)
         if self.plain:
@@ -170,17 +184,34 @@ class _RowParser:
         ends = [0]
         for number, text in block:
             try:
-                cells = self._sparse_cells(text) if text[0] == "{" else self._dense_cells(text)
-                values += (self.attributes[i].code(token.rstrip()) for i, token in cells.items())
+                cells = self._row(text)
             except ValueError as error:
                 raise self.source.error(str(error), number) from None
             indices += cells
+            values += cells.values()
             ends.append(len(indices))
         matrix = sparse.csr_matrix((values, indices, ends), (len(block), self.width), np.float64)
         return matrix if is_sparse else matrix.toarray()
 
+    def _row(self, text: str) -> dict[int, float]:
+        def coded(dense: re.Pattern[str], pairs: re.Pattern[str]) -> dict[int, float]:
+            is_sparse = text[0] == "{"
+            cells = self._sparse_cells(text, pairs) if is_sparse else self._dense_cells(text, dense)
+            return {i: self.attributes[i].code(token.rstrip()) for i, token in cells.items()}
+
+        try:
+            return coded(_DENSE_ITEM, _SPARSE_ITEM)
+        except ValueError as error:
+            try:
+                return coded(_SPACED_ITEM, _SPACED_SPARSE_ITEM)
+            except ValueError:
+                if "," in text:
+                    raise error from None
+                raise
+
     def _plain_dense(self, texts: list[str]) -> np.ndarray:
-        values = _load_numbers("\n".join(texts), np.float64, delimiter=",", ndmin=2)
+        delimiter = "," if "," in texts[0] else None
+        values = _load_numbers("\n".join(texts), np.float64, delimiter=delimiter, ndmin=2)
         if values.shape != (len(texts), self.width):
             raise ValueError("not one value per attribute")
         self._check_nominals(values, self.sizes)
@@ -210,8 +241,8 @@ class _RowParser:
         if (undeclared & (sizes > 0)).any():
             raise ValueError("an undeclared nominal value")
 
-    def _dense_cells(self, text: str) -> dict[int, str]:
-        tokens = [item[1] for item in _items(_DENSE_ITEM, text)]
+    def _dense_cells(self, text: str, pattern: re.Pattern[str]) -> dict[int, str]:
+        tokens = [item[1] for item in _items(pattern, text)]
         if len(tokens) == self.width + 1 and not tokens[-1]:
             tokens.pop()
         if len(tokens) != self.width:
@@ -219,12 +250,12 @@ class _RowParser:
             raise ValueError(f"{len(tokens)} values for {self.width} attributes{weight}")
         return dict(enumerate(tokens))
 
-    def _sparse_cells(self, text: str) -> dict[int, str]:
+    def _sparse_cells(self, text: str, pattern: re.Pattern[str]) -> dict[int, str]:
         if not text.endswith("}"):
             raise ValueError("a sparse row must end with }")
         body = text[1:-1].strip().removesuffix(",")
         cells: dict[int, str] = {}
-        for item in _items(_SPARSE_ITEM, body) if body else ():
+        for item in _items(pattern, body) if body else ():
             index = int(item[1])
             if index >= self.width:
                 raise ValueError(f"index {index} is past the last attribute, {self.width - 1}")

@@ -1,13 +1,15 @@
 """Delimited text: CSV, TSV and their relatives."""
 
 import csv
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from torch_rgmp._messages import option
 from torch_rgmp.io import _limits
-from torch_rgmp.io._block import Block
 from torch_rgmp.io._grid import (
     SAMPLE_ROWS,
     Row,
@@ -17,9 +19,11 @@ from torch_rgmp.io._grid import (
     names_a_column,
 )
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Options, ReadError
+from torch_rgmp.io._types import Block, Options, ReadError
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # which no text holds, so that a line is one cell
+_REGULAR_ROWS = 0.8  # of the rows below a title, this fraction must fit the header
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\n', re.I)
 
 
@@ -32,7 +36,24 @@ def csv_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
     # The default of 128 kB is below the size of a long document. The setting is process-wide.
     csv.field_size_limit(max(csv.field_size_limit(), _limits.LINE_CHARACTERS))
     delimiter = options.delimiter or _find_delimiter(source, options)
-    return grid_blocks(source, options, _rows(source, options, delimiter), size, delimiter)
+    if delimiter == ";":  # which a spreadsheet writes where the comma is the decimal mark
+        source.usual_decimal = None
+    return grid_blocks(source, options, _rows(source, options, delimiter), size)
+
+
+def read_edge_list(path: str | os.PathLike[str]) -> list[list[str]]:
+    """The filled rows of a file with two label names in each, header included."""
+    attempts = []
+    with Source(path) as source:
+        for delimiter in _DELIMITERS:
+            with suppress(_QuotingError):
+                filled = filled_rows(_rows(source, Options(), delimiter), Options())
+                rows = {line: list(filter(None, cells)) for line, cells in filled}
+                attempts.append([line for line, cells in rows.items() if len(cells) != 2])
+                if not attempts[-1]:
+                    return list(rows.values())
+    line = min(attempts, key=len, default=[None])[0]
+    raise source.error("an edge list needs two label names in each row, and paired quotes", line)
 
 
 def _rows(source: Source, options: Options, delimiter: str) -> Iterator[Row]:
@@ -56,7 +77,7 @@ def _rows(source: Source, options: Options, delimiter: str) -> Iterator[Row]:
     except csv.Error as error:
         message = (
             f"a quoted cell does not end properly ({error}); write a quote inside one as "
-            '"", or set quoting=False if quotes are ordinary text'
+            f'"", or set {option("quoting", False)} if quotes are ordinary text'
         )
         raise _QuotingError(str(source.error(message.replace("\t", "\\t"), line))) from None
 
@@ -79,10 +100,12 @@ def _find_delimiter(source: Source, options: Options) -> str:
         fitting = sum(len(cells) == len(header) for cells in below)
         named = names_a_column(header, options)
         # One column of texts, cut at their punctuation, looks like a title above ragged rows.
-        if position and not named and fitting < max(1, 0.8 * len(below)):
+        if position and not named and fitting < max(1, _REGULAR_ROWS * len(below)):
             return False, False, -1, 0
+        if options.header_row == 0:  # nothing sets the first row above the others
+            width, fitting = Counter(len(cells) for _, cells in sample).most_common(1)[0]
+            return False, width > 1 and fitting >= _REGULAR_ROWS * len(sample), fitting, width
         return named, len(header) > 1, fitting, len(header)
 
     is_tsv = {".tsv", ".tab"}.intersection(suffix.lower() for suffix in source.path.suffixes)
-    scores = {mark: score(mark) for mark in ("\t" if is_tsv else "") + _DELIMITERS}
-    return max(scores, key=scores.__getitem__)
+    return max(dict.fromkeys(_NO_DELIMITER + ("\t" if is_tsv else "") + _DELIMITERS), key=score)

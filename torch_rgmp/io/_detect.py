@@ -1,9 +1,14 @@
 """Telling a file's format from its extension and content."""
 
+import re
 import zipfile
+from itertools import islice
 
+from torch_rgmp.io._fasttext import has_a_tag, starts_with_a_tag
+from torch_rgmp.io._grid import SAMPLE_ROWS, names_a_column
 from torch_rgmp.io._libsvm import looks_like_libsvm
 from torch_rgmp.io._source import Source
+from torch_rgmp.io._types import Options
 
 _EXTENSIONS = {
     ".csv": "csv",
@@ -11,7 +16,7 @@ _EXTENSIONS = {
     ".tab": "csv",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
-    ".json": "jsonl",
+    ".json": "json",
     ".arff": "arff",
     ".svm": "libsvm",
     ".libsvm": "libsvm",
@@ -27,9 +32,9 @@ _UNSUPPORTED = {
 }
 
 
-def detect_format(source: Source) -> str:
+def detect_format(source: Source, options: Options) -> str:
     """A binary format's signature decides, then the extension, then the first line."""
-    head = source.head()
+    head = source.rewound().read(16)
     if not head:
         raise source.error("the file is empty")
     for signature, problem in _UNSUPPORTED.items():
@@ -40,20 +45,31 @@ def detect_format(source: Source) -> str:
     if head.startswith(b"PK\x03\x04"):
         return _archive_format(source)
     suffixes = [s for s in map(str.lower, source.path.suffixes) if s not in (".gz", ".bz2", ".xz")]
-    if suffixes and suffixes[-1] in _EXTENSIONS:
-        return _EXTENSIONS[suffixes[-1]]
-    lines = (line.strip() for _, line in source.lines())
-    first = next((line for line in lines if line and line[0] not in "%#"), "")
+    declared = _EXTENSIONS.get(suffixes[-1]) if suffixes else None
+    if declared not in (None, "csv"):
+        return declared
+    lines = (text for _, line in source.lines() if (text := line.strip()))
+    first = next((line for line in lines if line[0] not in "%#"), "")
+    if starts_with_a_tag(first):
+        return "fasttext"
+    if declared:
+        return declared
     if first.lower().startswith(("@relation", "@attribute")):
         return "arff"
-    if first.startswith("{"):
-        return "jsonl"
-    return "libsvm" if looks_like_libsvm(first) else "csv"
+    if re.match(r"\{|\[\s*([][{]|$)", first):
+        return "json"
+    if looks_like_libsvm(first):
+        return "libsvm"
+    if names_a_column(re.split("[,;\t|]", first.replace('"', "")), options):
+        return "csv"
+    if any(map(has_a_tag, [first, *islice(lines, SAMPLE_ROWS)])):
+        return "fasttext"
+    return options.fallback_format
 
 
 def _archive_format(source: Source) -> str:
-    with source.seekable() as content, zipfile.ZipFile(content) as archive:
-        members = archive.namelist()
+    with source.parsing("a zip archive"):
+        members = zipfile.ZipFile(source.archive).namelist()
     if "xl/workbook.xml" in members:
         return "xlsx"
     if any(member.endswith(".npy") for member in members):

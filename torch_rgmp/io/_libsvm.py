@@ -1,27 +1,28 @@
 """The multi-label libsvm format, with or without the extreme-classification header."""
 
+import io
 import re
-from array import array
 
-import numpy as np
 from scipy import sparse
 
+from torch_rgmp._labels import ones_at
+from torch_rgmp._messages import option, shorten
 from torch_rgmp.io import _limits
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Dataset, Options, label_matrix, shorten
+from torch_rgmp.io._types import Dataset, Options, label_matrix
 
-_LIMITS = f"{_limits.SPARSE_FEATURES:,} features and {_limits.LABELS:,} labels"
+_LIMITS = f"the limits of {_limits.SPARSE_FEATURES:,} features and {_limits.LABELS:,} labels"
 _HEADER = re.compile(r"([0-9]{1,30})\s+([0-9]{1,30})\s+([0-9]{1,30})")
-_LABEL = r"\+?[0-9]{1,30}+(?![:0-9])"
-_LABELS = rf"(?:{_LABEL}(?:\s*,\s*{_LABEL})*+,?)?+"
-_PAIR = r"[0-9]{1,30}+:[-+]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?+[0-9]++)?+|nan|inf)"
-_ROW = re.compile(rf"({_LABELS})((?:(?:^|\s++){_PAIR}(?!\S))*+)", re.I)
+_PAIR = r"[0-9]+:[-+]?([0-9.][-+0-9.e]*|nan|inf)"
+_WORD = re.compile(rf"[+0-9.,]+|qid:[0-9]+|{_PAIR}", re.I)
+_FIRST_ROW = re.compile(rf"([+0-9.,\s]*\s)?(qid:\S+\s+)?{_PAIR}(\s|$)", re.I)
+
+Lines = list[tuple[int, str]]
 
 
 def looks_like_libsvm(line: str) -> bool:
     """Whether a file with this first line is libsvm."""
-    row = _ROW.match(line)
-    return bool(_HEADER.fullmatch(line) or (row and row[2]))
+    return bool(_HEADER.fullmatch(line) or _FIRST_ROW.match(line))
 
 
 def read_libsvm(source: Source, options: Options) -> Dataset:
@@ -31,90 +32,81 @@ def read_libsvm(source: Source, options: Options) -> Dataset:
     would shift a test file that happens to lack feature 0 against its training file.
     """
     first = 0 if options.zero_based else 1
-    features, labels = _Rows(), _Rows()
-    values = array("f")
-    header: list[int] | None = None
-    for number, line in source.lines():
-        text = line.partition("#")[0].strip()
-        # A row with neither labels nor features is written as one space.
-        if not text and line.rstrip("\n") != " ":
-            continue
-        if not features and header is None and (match := _HEADER.fullmatch(text)):
-            header = [int(count) for count in match.groups()]
-            if header[1] > _limits.SPARSE_FEATURES or header[2] > _limits.LABELS:
-                raise source.error(f"the header is past the limits of {_LIMITS}", number)
-            continue
-        row = _ROW.match(text)
-        assert row is not None  # every part of the pattern is optional
-        if rest := text[row.end() :].split():
-            raise source.error(
-                f"expected labels as 0,3 and then index:value pairs, found {shorten(rest[0])}; "
-                "if this is not libsvm, set format=",
-                number,
-            )
-        tokens = row[2].replace(":", " ").split()
-        indices = list(map(int, tokens[::2]))
-        ids = sorted(set(map(int, row[1].replace(",", " ").split())))
-        if problem := _problem(indices, ids, first, header):
-            raise source.error(problem, number)
-        values.extend(map(float, tokens[1::2]))
-        features.append(indices)
-        labels.append(ids)
-    if not features:
+    # A row with neither labels nor features is written as one space.
+    lines = [
+        (number, text)
+        for number, line in source.lines()
+        if (text := line.partition("#")[0].strip()) or line.rstrip("\n") == " "
+    ]
+    header = _HEADER.fullmatch(lines[0][1]) if lines else None
+    rows, width, count, bounds = len(lines), _limits.SPARSE_FEATURES, _limits.LABELS, _LIMITS
+    if header:
+        (number, _), *lines = lines
+        if int(header[2]) > width or int(header[3]) > count:
+            raise source.error(f"the header is past {bounds}", number)
+        rows, width, count = map(int, header.groups())
+        bounds = f"the header's {width} features and {count} labels"
+        bounds += "" if first else f"; set {option('zero_based', False)} if features count from 1"
+    if not lines:
         raise source.error("no rows of data")
-    if header and header[0] != len(features):
-        raise source.error(f"the header announces {header[0]} rows, but there are {len(features)}")
+    if rows != len(lines):
+        raise source.error(f"the header announces {rows} rows, but there are {len(lines)}")
 
-    X = features.matrix(np.asarray(values), header[1] + first if header else first)
-    X = X[:, first:] if first else X
+    X, labels = _load(source, lines, first)
+    for (number, _), own, last in zip(lines, labels, _last_columns(X), strict=True):
+        if wrong := [label for label in own if not (label >= 0 and label.is_integer())]:
+            raise source.error(f"expected labels as 0,3, found '{wrong[0]:g}'", number)
+        if last >= width or max(own, default=-1) >= count:
+            raise source.error(f"an index is past {bounds}", number)
+    X.resize(rows, width if header else X.indices.max(initial=-1) + 1)
     if options.n_features is not None:
         if X[:, options.n_features :].nnz:
             source.warn(
                 f"left out the features from index {options.n_features + first} on, which are past "
-                f"n_features={options.n_features}"
+                f"{option('n_features', options.n_features)}"
             )
-        X.resize(X.shape[0], options.n_features)
+        X.resize(rows, options.n_features)
     feature_names = [str(i + first) for i in range(X.shape[1])]
-    y = labels.matrix(np.ones(len(labels.indices), np.float32), header[2] if header else 0)
-    if options.label_names is not None:
-        known = [int(name) for name in options.label_names if re.fullmatch("[0-9]{1,7}", name)]
-        y.resize(y.shape[0], max(y.shape[1], max(known, default=-1) + 1))
-    if not y.shape[1]:
-        return Dataset(X, None, feature_names, [])
-    return Dataset(X, label_matrix(y), feature_names, [str(i) for i in range(y.shape[1])])
+    ids = [sorted(set(map(int, own))) for own in labels]
+    known = [int(name) for name in options.label_names or () if re.fullmatch("[0-9]{1,7}", name)]
+    count = 1 + max([count - 1 if header else -1, *known, *(own[-1] for own in ids if own)])
+    y = label_matrix(ones_at(ids, count)) if count else None
+    return Dataset(X, y, feature_names, [str(i) for i in range(count)])
 
 
-def _problem(indices: list[int], ids: list[int], first: int, header: list[int] | None) -> str:
-    top, top_label = max(indices, default=-1), max(ids, default=-1)
-    if top >= _limits.SPARSE_FEATURES or top_label >= _limits.LABELS:
-        return f"index {max(top, top_label)} is past the limits of {_LIMITS}"
-    if header and top_label >= header[2]:
-        return f"label {top_label} is past the {header[2]} labels of the header"
-    if header and top >= header[1] + first:
-        hint = "" if first else "; set zero_based=False if they count from 1"
-        return f"feature {top} is past the {header[1]} features of the header{hint}"
-    if first and 0 in indices:
-        return "feature 0 contradicts zero_based=False"
-    return "a feature appears twice" if len(set(indices)) < len(indices) else ""
+def _load(
+    source: Source, lines: Lines, first: int
+) -> tuple[sparse.csr_matrix, list[tuple[float, ...]]]:
+    """scikit-learn's reading of the lines. It names no line, so a bad one is found by halving."""
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        content = io.BytesIO("\n".join(_strict(text) for _, text in lines).encode())
+        return load_svmlight_file(content, dtype="f", multilabel=True, zero_based=not first)
+    except (ValueError, OverflowError) as error:
+        if half := len(lines) // 2:
+            _load(source, lines[:half], first)
+            _load(source, lines[half:], first)
+        number, text = lines[0]
+        if isinstance(error, OverflowError):
+            raise source.error(f"an index is past {_LIMITS}", number) from None
+        if first and re.search(r"(?<!\S)0+:", text):
+            message = f"feature 0 contradicts {option('zero_based', False)}"
+            raise source.error(message, number) from None
+        wrong = (word for word in text.split() if not _WORD.fullmatch(word))
+        problem = f"found {shorten(word)}" if (word := next(wrong, "")) else f"none twice ({error})"
+        fix = f"if this is not libsvm, set {option('format')}"
+        message = f"expected labels as 0,3 and then index:value pairs, {problem}; {fix}"
+        raise source.error(message, number) from None
 
 
-class _Rows:
-    """The column indices of a CSR matrix, gathered row by row."""
+def _strict(text: str) -> str:
+    """A row as scikit-learn needs it: labels without spaces, and the pairs in order."""
+    start = match.start() if (match := re.search(r"(?<!\S)[0-9]+:", text)) else len(text)
+    pairs = sorted(text[start:].split(), key=lambda pair: int(pair.partition(":")[0]))
+    labels = re.sub(r"\s*,\s*", ",", text[:start]).removesuffix(",")
+    return " ".join([labels, *pairs]).strip() or "qid:0"  # it would skip an empty row
 
-    def __init__(self) -> None:
-        self.indices = array("i")
-        self._ends = [0]
 
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def append(self, indices: list[int]) -> None:
-        self.indices.extend(indices)
-        self._ends.append(len(self.indices))
-
-    def matrix(self, values: np.ndarray, least_width: int) -> sparse.csr_matrix:
-        indices = np.array(self.indices)
-        width = max(least_width, int(indices.max(initial=-1)) + 1)
-        matrix = sparse.csr_matrix((values.copy(), indices, self._ends), (len(self), width))
-        matrix.sort_indices()
-        return matrix
+def _last_columns(X: sparse.csr_matrix) -> list[int]:
+    return [X.indices[b - 1] if b > a else -1 for a, b in zip(X.indptr, X.indptr[1:], strict=False)]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from torch_rgmp._messages import listing, option, shorten
 from torch_rgmp.io import _limits
-from torch_rgmp.io._indicators import first_invalid
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Dataset, Options, label_matrix, listing, shorten
+from torch_rgmp.io._types import Dataset, Matrix, Options, first_invalid_label, label_matrix
 
 _FEATURE_KEYS = ("X", "x", "features")
 _LABEL_KEYS = ("y", "Y", "labels")
@@ -19,35 +19,34 @@ _CSR_PARTS = ("data", "indices", "indptr", "shape")
 def read_npz(source: Source, options: Options) -> Dataset:
     """Read the arrays `X` and `y`, or one sparse matrix saved by SciPy."""
     if len(options.labels) > 1:
-        raise source.error("labels= must name one array of an npz file")
-    with (
-        source.parsing("an npz archive of plain arrays"),
-        source.seekable() as content,
-        np.load(content, allow_pickle=False) as arrays,
-    ):
+        raise source.error(f"{option('labels')} must name one array of an npz file")
+    with source.parsing("an npz archive of plain arrays"):
+        source.archive.seek(0)
+        arrays = np.load(source.archive, allow_pickle=False)
         keys = listing(list(arrays))
         X = _find(source, arrays, _FEATURE_KEYS)
         if X is None and "format" in arrays:
-            content.seek(0)
-            X = _checked(source, "the matrix", sparse.load_npz(content))
+            source.archive.seek(0)
+            X = _checked(source, "the matrix", sparse.load_npz(source.archive))
         if X is None:
             raise source.error(f"no array named X among {keys}; save it as np.savez(path, X=, y=)")
         y = _find(source, arrays, options.labels or _LABEL_KEYS)
         if y is None and options.labels:
-            raise source.error(f"labels= asks for {shorten(options.labels[0])}, not one of {keys}")
+            asked = shorten(options.labels[0])
+            raise source.error(f"{option('labels')} asks for {asked}, not one of {keys}")
         feature_names = _names(source, arrays, "feature_names", X.shape[1])
         if y is None:
             return Dataset(X, None, feature_names, [])
         if y.shape[0] != X.shape[0]:
             raise source.error(f"the features have {X.shape[0]} rows and the labels {y.shape[0]}")
-        if invalid := first_invalid(y):
+        if invalid := first_invalid_label(y):
             row, column, value = invalid
             raise source.error(f"the label at [{row}, {column}] is {value:g}, not 0, 1 or NaN")
         label_names = _names(source, arrays, "label_names", y.shape[1])
         return Dataset(X, label_matrix(y), feature_names, label_names)
 
 
-def _find(source: Source, arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> Any:
+def _find(source: Source, arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> Matrix | None:
     for key in keys:
         if key in arrays:
             return _checked(source, key, arrays[key])
@@ -57,7 +56,7 @@ def _find(source: Source, arrays: Mapping[str, np.ndarray], keys: tuple[str, ...
     return None
 
 
-def _checked(source: Source, name: str, matrix: Any) -> Any:
+def _checked(source: Source, name: str, matrix: Any) -> Matrix:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or not matrix.shape[0]:
         raise source.error(
             f"{name} must be a matrix of numbers with a row per sample, but has the type "

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
+from torch_rgmp._names import tidy
 from torch_rgmp._optional import require
+from torch_rgmp.cells import clean
 from torch_rgmp.io import _limits
-from torch_rgmp.io._block import Block
-from torch_rgmp.io._cells import clean
-from torch_rgmp.io._names import tidy
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Options
+from torch_rgmp.io._types import Block, Options
 
 
 def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
     """Blocks of at most `size` rows. The fields of a struct become columns `struct.field`."""
     pyarrow = require("pyarrow", "Reading Parquet")
     parquet = require("pyarrow.parquet", "Reading Parquet")
-    with source.parsing("Parquet"), source.seekable() as content:
-        file = parquet.ParquetFile(content, buffer_size=2**20, pre_buffer=False)
+    source.unit = "row"
+    with source.parsing("Parquet"):
+        file = parquet.ParquetFile(source.archive, buffer_size=2**20, pre_buffer=False)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         source.check_expansion(sum(group.total_byte_size for group in groups))
         cells = file.metadata.num_rows * file.metadata.num_columns
@@ -24,7 +24,7 @@ def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Bloc
             raise source.error(f"{cells:,} cells are past the limit for a file of this size")
         start = 1
         for batch in file.iter_batches(size, use_threads=False):
-            table = pyarrow.Table.from_batches([batch])
+            table = pyarrow.table(batch)
             while any(map(pyarrow.types.is_struct, table.schema.types)):
                 table = table.flatten()
             columns = {
@@ -33,5 +33,5 @@ def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Bloc
             }
             if len(columns) < table.num_columns:
                 raise source.error("two columns have the same name; rename one")
-            yield Block(columns, range(start, start + len(table)), "row")
+            yield Block(source, columns, range(start, start + len(table)))
             start += len(table)

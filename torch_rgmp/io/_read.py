@@ -1,24 +1,32 @@
 """The entry points, which choose a reader and check the options."""
 
+import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from torch_rgmp.io import _limits
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torch_rgmp._messages import argument, option
+from torch_rgmp._names import are_numbered
+from torch_rgmp._typing import FilePath
+from torch_rgmp.io import _fasttext, _limits
 from torch_rgmp.io._arff import read_arff
-from torch_rgmp.io._block import concatenate
 from torch_rgmp.io._csv import csv_blocks
 from torch_rgmp.io._detect import detect_format
-from torch_rgmp.io._jsonl import jsonl_blocks
+from torch_rgmp.io._join import aligned, check_columns, joined, respelled
+from torch_rgmp.io._json import json_blocks
+from torch_rgmp.io._label_columns import chosen_columns, label_order
 from torch_rgmp.io._libsvm import read_libsvm
-from torch_rgmp.io._names import NameIndex
 from torch_rgmp.io._npz import read_npz
 from torch_rgmp.io._parquet import parquet_blocks
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table import TableReading
-from torch_rgmp.io._types import Dataset, Options, listing, take_rows
+from torch_rgmp.io._tag_names import TagNames, named, read_tag_names
+from torch_rgmp.io._types import Block, Dataset, Options, ReadError, concatenate, label_matrix
 from torch_rgmp.io._xlsx import xlsx_blocks
 
 _TABLES = {
@@ -26,25 +34,34 @@ _TABLES = {
     "tsv": csv_blocks,
     "xlsx": xlsx_blocks,
     "parquet": parquet_blocks,
-    "jsonl": jsonl_blocks,
+    "jsonl": json_blocks,
+    "json": json_blocks,
+    "fasttext": _fasttext.fasttext_blocks,
 }
 _MATRICES = {"arff": read_arff, "libsvm": read_libsvm, "npz": read_npz}
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 1024  # few enough for a reader's rows to stay in the CPU's cache
 
 Labels = str | os.PathLike[str] | Sequence[str] | None
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: FilePath | Sequence[FilePath],
     labels: Labels = None,
     *,
+    columns: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     format: str | None = None,
+    fallback_format: str = "csv",
     label_names: Sequence[str] | None = None,
+    new_tags: bool = False,
     tag_separator: str | None = None,
+    tag_names: TagNames | None = None,
     text_columns: Sequence[str] = (),
+    number_columns: Sequence[str] | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    decimals: Mapping[str, str] | None = None,
     quoting: bool = True,
     header_row: int | None = None,
     sheet: str | None = None,
@@ -57,23 +74,35 @@ def read(
     `UserWarning`. An option that does not apply to the file's format has no effect.
 
     Args:
-        path: A CSV, TSV, xlsx, Parquet, JSON Lines, ARFF, libsvm or npz file.
-        labels: The name of a column of tags; the names of 0/1 columns, or patterns such as
-            `"tag_*"`; the path of a Mulan XML file; or the name of an npz array. Without it a table
-            has no labels, and the other formats have those that the file declares.
-        format: `csv`, `tsv`, `xlsx`, `parquet`, `jsonl`, `arff`, `libsvm` or `npz`. By default
-            it follows from the extension or the content.
+        path: A CSV, TSV, xlsx, Parquet, JSON, JSON Lines, fastText, ARFF, libsvm or npz file; or
+            several, as a list or a pattern such as `"fold*.json"`, whose rows are joined.
+        labels: The columns of tags, or of 0 and 1, each as a name, a pattern such as `"tag_*"` or
+            a range such as `"anger:trust"`; the path of a Mulan XML file; or the name of an npz
+            array. By default those that the file declares, if any.
+        columns: The columns of `X`, given in the same ways. By default all but the labels.
+        keep: Columns to hand back in `Dataset.kept`, whether they are features, labels or neither.
+        format: `csv`, `tsv`, `xlsx`, `parquet`, `json`, `jsonl`, `fasttext`, `arff`, `libsvm` or
+            `npz`. By default it follows from the extension or the content.
+        fallback_format: The format of a file that shows none. `fasttext` reads a text per line.
         label_names: The columns that `y` is to have, in order: usually the training file's.
             Other labels are left out with a warning.
+        new_tags: Whether other tags in a column of tags are kept instead, as further columns.
         tag_separator: The characters that separate tags; `""` for one tag per cell. By default
             whichever one of `|`, `;`, `,` and tab the column holds.
+        tag_names: Names for tags that are numbers: a mapping, or a list or a file with a name on
+            each line, which count from 0.
         text_columns: Columns of a table that stay text even if they look like numbers. Names
             that the file lacks are ignored.
-        encoding: By default the byte-order mark's, else UTF-8, else Windows-1252.
+        number_columns: The only columns that have to be numbers. Another one whose decimal mark
+            is in doubt then stays text, and is no error.
+        encoding: By default UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252.
         delimiter: The character between cells. By default comma, semicolon, tab or `|`.
         decimal: `"."` or `","`: the decimal mark of columns such as `1,234` that fit both.
+        decimals: The mark of each such column, by name, where nothing in the file settles it:
+            usually the training file's `Dataset.decimals`.
         quoting: `False` if quotes in a delimited file are ordinary text.
-        header_row: The line or sheet row, from 1, that holds the column names.
+        header_row: The line or sheet row, from 1, that holds the column names. With 0 there is
+            none, and the columns are named `"1"`, `"2"` and so on.
         sheet: The name of the workbook's sheet.
         n_features: The width of a libsvm file's `X`: usually the training file's.
         zero_based: Whether libsvm feature `i` is column `i`, which keeps any two files aligned.
@@ -82,27 +111,35 @@ def read(
     Raises:
         ReadError: The file is absent, malformed, ambiguous or past a limit. It is a `ValueError`
             whose one line names the file, the place, and the option that settles it.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("train.csv").write_text("price;tags\\n1.234,5;a|b\\n7;b\\n")
+        >>> data = read("train.csv", labels="tags")
+        >>> data.X["price"].tolist(), data.label_names, data.decimals
+        ([1234.5, 7.0], ['a', 'b'], {'price': ','})
     """
-    source, format, options = _prepare(
-        path,
-        labels,
-        format=format,
-        label_names=label_names,
-        tag_separator=tag_separator,
-        text_columns=text_columns,
-        encoding=encoding,
-        delimiter=delimiter,
-        decimal=decimal,
-        quoting=quoting,
-        header_row=header_row,
-        sheet=sheet,
-        n_features=n_features,
-        zero_based=zero_based,
-    )
-    if format in _MATRICES:
-        return _align_labels(source, options, _MATRICES[format](source, options))
-    block = concatenate(_TABLES[format](source, options, _BLOCK_ROWS))
-    return _align_labels(source, options, TableReading(source, options, [block]).convert(block))
+    options = _checked(**locals())
+    sources = [Source(own, encoding) for own in _paths(path)]
+    formats, blocks, matrices = [], [], []
+    for source in sources:
+        with source:
+            formats.append(own := format or detect_format(source, options))
+            if own in _MATRICES:
+                matrices.append(_read_matrix(source, options, own))
+            else:
+                rows = _TABLES[own](source, replace(options, format=own), _BLOCK_ROWS)
+                blocks.append(concatenate(source, rows))
+                if not blocks[-1].lines:
+                    raise source.error("no rows of data")
+        if blocks and matrices:
+            raise source.error(f"{own} cannot be joined with {formats[0]}; convert one of them")
+    if matrices:
+        return joined(matrices if len(matrices) == 1 else aligned(sources, matrices))
+    blocks = respelled(blocks)
+    reading = _reading(sources[0], options, blocks, formats[0])
+    check_columns(blocks, reading)
+    return replace(joined([reading.convert(block) for block in blocks]), format=formats[0])
 
 
 def read_batches(
@@ -114,61 +151,83 @@ def read_batches(
     and once to convert it. ARFF, libsvm and npz files are read whole and sliced.
 
     Args:
-        path: As for `read`.
+        path: One file, as for `read`.
         labels: As for `read`.
         batch_size: The most rows in a batch. A DataFrame's index counts on across batches.
         **options: The options of `read`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("new.csv").write_text("size\\n1\\n2\\n3.5\\n")
+        >>> [batch.X["size"].tolist() for batch in read_batches("new.csv", batch_size=2)]
+        [[1.0, 2.0], [3.5]]
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    source, format, settings = _prepare(path, labels, **options)
-    return _batches(source, format, settings, batch_size)
+    checked = _checked(path, labels, **options)
+    return _batches(Source(path, checked.encoding), checked, batch_size)
 
 
-def _batches(source: Source, format: str, options: Options, size: int) -> Iterator[Dataset]:
-    if format in _MATRICES:
-        data = _align_labels(source, options, _MATRICES[format](source, options))
-        for start in range(0, len(data), size):
-            yield take_rows(data, slice(start, start + size))
-        return
-    reading = TableReading(source, options, _TABLES[format](source, options, _BLOCK_ROWS))
-    start = 0
-    for block in _TABLES[format](source, options, size):
-        yield _align_labels(source, options, reading.convert(block, start))
-        start += len(block.lines)
+def _batches(source: Source, options: Options, size: int) -> Iterator[Dataset]:
+    with source:
+        format = options.format or detect_format(source, options)
+        if format in _MATRICES:
+            data = _read_matrix(source, options, format)
+            for start in range(0, len(data), size):
+                yield data.take(slice(start, start + size))
+            return
+        options, blocks, start = replace(options, format=format), _TABLES[format], 0
+        reading = _reading(source, options, blocks(source, options, _BLOCK_ROWS), format)
+        for block in blocks(source, options, size):
+            yield replace(reading.convert(block, start), format=format)
+            start += len(block.lines)
 
 
-def _prepare(
-    path: str | os.PathLike[str],
-    labels: Labels,
-    *,
-    format: str | None = None,
-    encoding: str | None = None,
-    text_columns: Sequence[str] = (),
-    label_names: Sequence[str] | None = None,
-    **others: Any,
-) -> tuple[Source, str, Options]:
-    source = Source(Path(path).expanduser(), encoding)
-    options = Options(
-        labels=_as_names(labels),
-        text_columns=_as_names(text_columns),
-        label_names=None if label_names is None else _as_names(label_names),
-        **others,
-    )
-    if options.delimiter == "\\t" or (format == "tsv" and options.delimiter is None):
+def _reading(
+    source: Source, options: Options, blocks: Iterable[Block], format: str
+) -> TableReading:
+    if format != "fasttext":
+        return TableReading(source, options, blocks)
+    texts = [*options.text_columns, _fasttext.TEXT]
+    options = replace(options, text_columns=texts, tag_separator="")
+    return TableReading(source, options, blocks, [_fasttext.TAGS])
+
+
+def _paths(path: FilePath | Sequence[FilePath]) -> list[FilePath]:
+    """Each file, with patterns expanded, since not every shell does that."""
+    paths: list[FilePath] = []
+    for own in [path] if isinstance(path, str | os.PathLike) else path:
+        found = [] if os.path.exists(own) else sorted(glob.glob(os.path.expanduser(own)))
+        paths += found or [own]
+    if not paths:
+        raise ReadError("there is no file to read")
+    return paths
+
+
+def _checked(path: object, labels: Labels, **others: Any) -> Options:
+    for name in ("columns", "keep", "text_columns"):
+        others[name] = _as_names(others.get(name))
+    if others.get("tag_names") is not None:
+        others["tag_names"] = read_tag_names(others["tag_names"])
+    options = Options(_as_names(labels), **others)
+    if options.label_names is not None:
+        options = replace(options, label_names=_as_names(options.label_names))
+    if options.delimiter == "\\t" or (options.format == "tsv" and options.delimiter is None):
         options = replace(options, delimiter="\t")
-    formats = [*_TABLES, *_MATRICES]
-    if format is not None and format not in formats:
-        raise source.error(f"format={format!r} is not one of {', '.join(formats)}")
-    if options.decimal not in (None, ".", ","):
-        raise source.error(f"decimal must be '.' or ',', got {options.decimal!r}")
-    if (mark := options.delimiter) is not None and (len(mark) != 1 or mark in '"\r\n'):
-        raise source.error(f"delimiter must be one character other than a quote, got {mark!r}")
-    if options.header_row is not None and options.header_row < 1:
-        raise source.error(f"header_row counts from 1, got {options.header_row}")
-    if options.n_features is not None and not 0 < options.n_features <= _limits.SPARSE_FEATURES:
-        raise source.error(f"n_features must be between 1 and {_limits.SPARSE_FEATURES:,}")
-    return source, format or detect_format(source), options
+
+    def check(name: str, is_valid: Callable[[Any], bool], expected: str) -> None:
+        if (value := getattr(options, name)) is not None and not is_valid(value):
+            raise ReadError(f"{path}: {argument(name)} must be {expected}, got {value!r}")
+
+    formats, most = [*_TABLES, *_MATRICES], _limits.SPARSE_FEATURES
+    for name in ("format", "fallback_format"):
+        check(name, lambda format: format in formats, f"one of {', '.join(formats)}")
+    check("decimal", lambda mark: mark in (".", ","), "'.' or ','")
+    check("decimals", lambda marks: set(marks.values()) <= {".", ","}, "'.' or ',' for each column")
+    check("delimiter", lambda c: len(c) == 1 and c not in '"\r\n', "one character, not a quote")
+    check("header_row", lambda line: line >= 0, "a line from 1, or 0 for no header")
+    check("n_features", lambda width: 0 < width <= most, f"between 1 and {most:,}")
+    return options
 
 
 def _as_names(names: Labels) -> tuple[str, ...]:
@@ -177,19 +236,35 @@ def _as_names(names: Labels) -> tuple[str, ...]:
     return () if names is None else tuple(map(str, names))
 
 
-def _align_labels(source: Source, options: Options, data: Dataset) -> Dataset:
-    """Put the columns of `y` in the order of `label_names`."""
-    if data.y is None or options.label_names is None:
+def _read_matrix(source: Source, options: Options, format: str) -> Dataset:
+    data = replace(_MATRICES[format](source, options), format=format)
+    X: Any = getattr(data.X, "iloc", data.X)
+    names = data.feature_names
+    if kept := chosen_columns(source, names, options.keep, "keep"):
+        cells = X[:, kept].toarray() if sparse.issparse(X) else X[:, kept]
+        data = replace(data, kept=pd.DataFrame(cells, columns=[names[i] for i in kept]))
+    if options.columns and are_numbered(names):
+        raise source.error(f"its features have no names for {option('columns')} to choose by")
+    if options.columns:
+        chosen = sorted(chosen_columns(source, names, options.columns, "columns"))
+        data = replace(data, X=X[:, chosen], feature_names=[names[i] for i in chosen])
+    if data.y is not None and options.tag_names is not None:
+        data = _with_tag_names(source, data, options.tag_names)
+    if data.y is None or options.label_names in (None, tuple(data.label_names)):
         return data
-    names = list(options.label_names)
-    if names == data.label_names:
+    labels = list(options.label_names or ())
+    order = label_order(source, data.label_names, labels)
+    return replace(data, y=data.y[:, order], label_names=labels)
+
+
+def _with_tag_names(source: Source, data: Dataset, names: Mapping[str, str]) -> Dataset:
+    """With a label for each name, if the file numbers its labels."""
+    if not are_numbered(data.label_names):
         return data
-    index = NameIndex(data.label_names)
-    found = {name: index.find(name) for name in names}
-    if absent := [name for name in names if len(found[name]) != 1]:
-        raise source.error(f"has no labels named {listing(absent)}; check labels=")
-    order = [found[name][0] for name in names]
-    if extra := sorted(set(range(len(data.label_names))).difference(order)):
-        unknown = listing([data.label_names[j] for j in extra])
-        source.warn(f"left out labels that are not known: {unknown}")
-    return replace(data, y=data.y[:, order], label_names=names)
+    cells = sparse.coo_matrix(data.y)
+    own = named(source, [data.label_names[j] for j in np.unique(cells.col)], names)
+    labels = pd.Index(sorted(set(names.values())))
+    places = labels.get_indexer([own[data.label_names[j]] for j in cells.col])
+    y = sparse.csr_matrix((cells.data, (cells.row, places)), (len(data), len(labels)))
+    y.data = np.minimum(y.data, 1)  # two numbers may have one name
+    return replace(data, y=label_matrix(y), label_names=list(labels))

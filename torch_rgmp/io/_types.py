@@ -1,19 +1,32 @@
 """What every reader takes, returns and raises."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-# Labels are returned sparse once the dense matrix would have more cells than this.
-_DENSE_LABEL_CELLS = 50_000_000
+from torch_rgmp._checks import check_count
+from torch_rgmp._messages import listing, option
+from torch_rgmp.cells import Cell, noted_decimals
+
+if TYPE_CHECKING:
+    from torch_rgmp.io._source import Source
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+
+_DENSE_LABEL_CELLS = 50_000_000  # 200 MB as float32
 
 
 class ReadError(ValueError):
     """A file cannot be read, or could be read in more than one way. The message is one line."""
+
+
+class NoRowsError(ReadError):
+    """A table has the columns that were expected, but no rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +40,58 @@ class Dataset:
             50 million cells. `None` if no labels were asked for and the file declares none.
         feature_names: One name per column of `X`.
         label_names: One name per column of `y`; empty if `y` is `None`.
+        hierarchy: The `(child, parent)` pairs of labels that the file declares, for
+            `Relation.hierarchy`.
+        kept: The columns that `keep` asked for, as the file has them; otherwise `None`.
+        label_columns: The columns that the labels came from.
+        format: The format of the file, or of the first of several.
+        row_numbers: Each row's number in the file, from 1. Empty rows, which are left out, count.
     """
 
-    X: Any
-    y: Any
+    X: pd.DataFrame | Matrix
+    y: Matrix | None
     feature_names: list[str]
     label_names: list[str]
+    hierarchy: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
+    kept: pd.DataFrame | None = field(default=None, kw_only=True)
+    label_columns: list[str] = field(default_factory=list, kw_only=True)
+    format: str | None = field(default=None, kw_only=True)
+    row_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, int), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.row_numbers) != len(self):
+            object.__setattr__(self, "row_numbers", np.arange(1, len(self) + 1))
+
+    @property
+    def decimals(self) -> dict[str, str]:
+        """The decimal mark of each column for which the file or an option settled one."""
+        return dict(noted_decimals(self.X).marks) if isinstance(self.X, pd.DataFrame) else {}
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        """The rows at these positions."""
+        parts = {name: getattr(self, name) for name in ("X", "y", "kept", "row_numbers")}
+        taken = {n: getattr(p, "iloc", p)[rows] for n, p in parts.items() if p is not None}
+        return replace(self, **taken)
+
+    def without_rare_labels(self, min_count: int) -> Self:
+        """With only the labels that at least `min_count` rows have. A warning counts the others."""
+        if self.y is None:
+            return self
+        counts = np.asarray((self.y == 1).sum(axis=0)).ravel()
+        common = counts >= check_count("min_count", min_count)
+        if not common.any():
+            most = f"the commonest has {counts.max():,}"
+            raise ValueError(f"no label has the rows for {option('min_count', min_count)}; {most}")
+        names = dict.fromkeys(n for n, kept in zip(self.label_names, common, strict=True) if kept)
+        if rare := [name for name in self.label_names if name not in names]:
+            warnings.warn(
+                f"left out {len(rare):,} of {len(counts):,} labels, which fewer than {min_count} "
+                f"rows have: {listing(rare)}",
+                stacklevel=2,
+            )
+        pairs = [(a, b) for a, b in self.hierarchy if a in names and b in names]
+        y = self.y[:, np.flatnonzero(common)]
+        return replace(self, y=y, label_names=list(names), hierarchy=pairs)
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -48,11 +107,20 @@ class Options:
     """The arguments of `read`, which documents them."""
 
     labels: tuple[str, ...] = ()
+    columns: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    format: str | None = None
+    fallback_format: str = "csv"
     label_names: Sequence[str] | None = None
+    new_tags: bool = False
     tag_separator: str | None = None
+    tag_names: Mapping[str, str] | None = None
     text_columns: Sequence[str] = ()
+    number_columns: Sequence[str] | None = None
+    encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    decimals: Mapping[str, str] | None = None
     quoting: bool = True
     header_row: int | None = None
     sheet: str | None = None
@@ -60,7 +128,41 @@ class Options:
     zero_based: bool = True
 
 
-def label_matrix(y: Any) -> Any:
+class Block(NamedTuple):
+    """Consecutive rows of a table before any cell is interpreted.
+
+    Attributes:
+        source: The file that they are from.
+        columns: The cells, by the column's name.
+        lines: Where each row starts, for messages.
+        numbers: Each row's number from 1, if that is not simply its place among the rows.
+    """
+
+    source: "Source"
+    columns: Mapping[str, Sequence[Cell]]
+    lines: Sequence[int]
+    numbers: Sequence[int] = ()
+
+    def column(self, name: str) -> Sequence[Cell]:
+        """The cells of a column. One that is absent is empty in these rows."""
+        return self.columns.get(name) or [None] * len(self.lines)
+
+
+def concatenate(source: "Source", blocks: Iterable[Block]) -> Block:
+    """All rows of one table as one block."""
+    columns: dict[str, list[Cell]] = {}
+    lines: list[int] = []
+    numbers: list[int] = []
+    for block in blocks:
+        columns |= {name: [None] * len(lines) for name in block.columns if name not in columns}
+        for name, cells in columns.items():
+            cells += block.column(name)
+        lines += block.lines
+        numbers += block.numbers
+    return Block(source, columns, lines, numbers)
+
+
+def label_matrix(y: Matrix) -> Matrix:
     """`y` as float32, dense unless it is sparse already and too large."""
     if not sparse.issparse(y):
         return np.asarray(y, dtype=np.float32)
@@ -68,19 +170,8 @@ def label_matrix(y: Any) -> Any:
     return y.toarray() if y.shape[0] * y.shape[1] <= _DENSE_LABEL_CELLS else y
 
 
-def take_rows(data: Dataset, rows: slice | np.ndarray) -> Dataset:
-    """The given rows of a data set."""
-    X = data.X.iloc[rows] if isinstance(data.X, pd.DataFrame) else data.X[rows]
-    return replace(data, X=X, y=None if data.y is None else data.y[rows])
-
-
-def shorten(value: object) -> str:
-    """A cell or name as it is quoted in a message: on one line, and not too long."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(names: Sequence[object]) -> str:
-    """The first few of many names, for a message."""
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(shorten, names[:8])) + more
+def first_invalid_label(y: Matrix) -> tuple[int, int, float] | None:
+    """Row, column and value of a cell that is not 0, 1 or NaN."""
+    cells = sparse.coo_matrix(y)
+    invalid = np.flatnonzero((cells.data != 0) & (cells.data != 1) & ~np.isnan(cells.data))
+    return next(((int(cells.row[i]), int(cells.col[i]), cells.data[i]) for i in invalid), None)

@@ -1,0 +1,26 @@
+"""From columns of numbers, categories, dates and text to a matrix, and its scaling."""
+
+from torch_rgmp.features._column import ROW_NUMBERS as ROW_NUMBERS
+from torch_rgmp.features._copies import row_groups
+from torch_rgmp.features._encoder import TableEncoder
+from torch_rgmp.features._features import Features, FileLayout
+from torch_rgmp.features._parts import RowParts
+from torch_rgmp.features._pretrained import TextEncoder as TextEncoder
+from torch_rgmp.features._pretrained import token_states as token_states
+from torch_rgmp.features._pretrained import transformers as transformers
+from torch_rgmp.features._scaler import FeatureScaler, Scaled
+from torch_rgmp.features._scores import score_columns, score_matrix
+from torch_rgmp.features._views import TokenView as TokenView
+from torch_rgmp.features._views import View as View
+
+__all__ = [
+    "FeatureScaler",
+    "Features",
+    "FileLayout",
+    "RowParts",
+    "Scaled",
+    "TableEncoder",
+    "row_groups",
+    "score_columns",
+    "score_matrix",
+]

@@ -1,0 +1,99 @@
+"""What the encoders of single columns have in common."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torch_rgmp._messages import CellWarning, option, shorten
+from torch_rgmp.cells import Cell, are_rare, clean
+
+Block: TypeAlias = np.ndarray | sparse.spmatrix
+
+ROW_NUMBERS = "row of the file"  # the name of an index that holds the numbers for messages
+
+
+@dataclass
+class Column:
+    """How one column becomes features. Its fields are its whole state, in JSON's types."""
+
+    kind: ClassVar[str]
+
+    def raw(self, series: pd.Series) -> Block:
+        """Features `[n, k]` in their own units, with NaN for a missing number."""
+        raise NotImplementedError
+
+    def scaled(self, series: pd.Series) -> Block:
+        """Features `[n, k]` of about unit size, with no NaN."""
+        return self.raw(series)
+
+    def describe(self) -> str:
+        """How the column is read, in a few words."""
+        raise NotImplementedError
+
+
+@dataclass
+class IdColumn(Column):
+    kind = "id"
+
+    def describe(self) -> str:
+        return "id, not a feature"
+
+
+@dataclass
+class IgnoredColumn(Column):
+    kind = "ignore"
+    empty: bool = False
+
+    def describe(self) -> str:
+        return "ignored, because it is empty" if self.empty else "ignored"
+
+
+def cells_of(series: pd.Series) -> list[Cell]:
+    """The values of a column, with strings stripped and `None` for an empty cell."""
+    return [clean(cell) for cell in series.tolist()]
+
+
+def cell_message(series: pd.Series, row: int, problem: str) -> str:
+    """A line about one cell."""
+    cell = shorten(series.iloc[row])
+    return f"column {shorten(series.name)}, row {_row_number(series, row)}: {cell} {problem}"
+
+
+def _row_number(series: pd.Series, row: int) -> int:
+    """Rows count from 1, and on from where a batch starts."""
+    index = series.index
+    if index.name == ROW_NUMBERS:
+        return int(index[row])
+    return row + 1 + (index.start if isinstance(index, pd.RangeIndex) and index.step == 1 else 0)
+
+
+def are_slips(series: pd.Series, rows: Sequence[int]) -> bool:
+    """Whether these cells are rare in the column, of which `series` may be the latest batch."""
+    filled = sum(cell is not None for cell in cells_of(series)) / len(series)
+    return are_rare(len(rows), filled * _row_number(series, len(series) - 1))
+
+
+def warn_of_cells(series: pd.Series, rows: Sequence[int], problem: str) -> None:
+    """Give one warning for these cells, if there are any."""
+    if rows:
+        first, values = cell_message(series, rows[0], problem), set(map(str, series.iloc[rows]))
+        warnings.warn(CellWarning(str(series.name), first, values, len(rows)), stacklevel=2)
+
+
+def handle_strays(series: pd.Series, rows: Sequence[int], kind: str, *, strict: bool) -> None:
+    """Report cells that are not of the column's kind.
+
+    They are refused only while the kind is inferred, and if they are enough to put it in doubt.
+    """
+    if rows and strict and not are_slips(series, rows):
+        problem = (
+            f"is not a {kind}; fix the cell, or set the column's type with "
+            f"{option('column_types')}: {kind!r} reads such cells as missing, 'category' keeps them"
+        )
+        raise ValueError(cell_message(series, rows[0], problem))
+    warn_of_cells(series, rows, f"is not a {kind} and is read as missing")

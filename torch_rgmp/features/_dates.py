@@ -1,0 +1,121 @@
+"""Columns of dates, whether they are stored as dates or as text."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from torch_rgmp._messages import option
+from torch_rgmp.cells import DateFormat, as_text, is_missing
+from torch_rgmp.features._column import Column, are_slips, cell_message, cells_of, handle_strays
+from torch_rgmp.features._numbers import centre_and_spread, standardise
+
+_SECONDS_A_DAY = 86_400
+_DAYS_A_YEAR = 365.2425
+
+
+@dataclass
+class DateColumn(Column):
+    """A date, as its year and its place in the year, the week and the day.
+
+    Times are taken as the clock showed them; a time zone is left out.
+
+    Attributes:
+        format: How a date that is written as text is read.
+        has_time: Whether the time of day is a feature.
+        centres: The mean of each feature.
+        spreads: The standard deviation of each feature.
+    """
+
+    kind = "date"
+    format: DateFormat
+    has_time: bool = False
+    centres: list[float] = field(default_factory=list)
+    spreads: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.format, dict):  # as it is stored
+            self.format = DateFormat(**self.format)
+
+    @classmethod
+    def fit(cls, series: pd.Series, *, lenient: bool, day_first: bool | None = None) -> Self:
+        if has_date_dtype(series):
+            years = series.dt.year.dropna().astype(int).tolist()
+            column = cls(DateFormat(day_first, any_shape=lenient).around(years))
+        else:
+            column = cls(DateFormat.fit(list(filter(None, _texts(series))), day_first, lenient))
+        days = column._days(series, strict=not lenient)
+        column.has_time = bool((days % 1 > 0).any())
+        for part in column._parts(days).T:
+            centre, spread = centre_and_spread(part)
+            column.centres.append(centre)
+            column.spreads.append(spread)
+        return column
+
+    def raw(self, series: pd.Series) -> np.ndarray:
+        return self._parts(self._days(series))
+
+    def scaled(self, series: pd.Series) -> np.ndarray:
+        parts = standardise(self.raw(series), np.array(self.centres), np.array(self.spreads))
+        return parts / np.sqrt(parts.shape[1])  # together they weigh as one number
+
+    def describe(self) -> str:
+        order = {None: "", True: ", day first", False: ", month first"}[self.format.day_first]
+        return ("date and time" if self.has_time else "date") + order
+
+    def _parts(self, days: np.ndarray) -> np.ndarray:
+        turns = [days / _DAYS_A_YEAR % 1, np.floor(days) % 7 / 7]
+        if self.has_time:
+            turns.append(days % 1)
+        waves = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
+        return np.column_stack([1970 + days / _DAYS_A_YEAR, *waves])
+
+    def _days(self, series: pd.Series, *, strict: bool = False) -> np.ndarray:
+        """Days since 1970, with NaN for a missing date."""
+        if isinstance(series.dtype, pd.PeriodDtype):
+            series = series.dt.to_timestamp()
+        if isinstance(series.dtype, pd.DatetimeTZDtype):
+            series = series.dt.tz_localize(None)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind == "M":
+            dates = series.to_numpy("datetime64[s]")
+        else:
+            dates = self._parse(series, strict)
+        return np.where(np.isnat(dates), np.nan, dates.astype(np.int64) / _SECONDS_A_DAY)
+
+    def _parse(self, series: pd.Series, strict: bool) -> np.ndarray:
+        texts = _texts(series)
+        distinct = list(dict.fromkeys(filter(None, texts)))
+        format = self.format.completed(distinct)
+        dates = {text: format.parse(text) for text in distinct}
+        problems = {t: _problem_of_order(t, format) for t in distinct if dates[t] is None}
+        doubtful = [row for row, text in enumerate(texts) if text and problems.get(text)]
+        if doubtful and not are_slips(series, doubtful):
+            problem = problems[str(texts[doubtful[0]])]
+            raise ValueError(cell_message(series, doubtful[0], str(problem)))
+        strays = [row for row, text in enumerate(texts) if text and dates[text] is None]
+        handle_strays(series, strays, self.kind, strict=strict)
+        return np.array([dates[text] if text else None for text in texts], dtype="datetime64[s]")
+
+
+def has_date_dtype(series: pd.Series) -> bool:
+    """Whether the column is stored as dates."""
+    return series.dtype.kind == "M" or isinstance(series.dtype, pd.PeriodDtype)
+
+
+def _texts(series: pd.Series) -> list[str | None]:
+    return [None if is_missing(cell) else as_text(cell) for cell in cells_of(series)]
+
+
+def _problem_of_order(text: str, format: DateFormat) -> str | None:
+    """Why a cell that the format cannot read puts the column's other dates in doubt, if it does."""
+    day_first = format.order_of(text)
+    if not format.swapped().parse(text) or (day_first is not None and format.any_shape):
+        return None
+    fix = (
+        "write dates as 2024-02-01, or fit the model with the column's type "
+        f"({option('column_types')}) as 'date-dmy' or 'date-mdy'"
+    )
+    if day_first is None:
+        return f"may have the day or the month first; {fix}"
+    return f"is not a date with the {'day' if day_first else 'month'} first, as others are; {fix}"

@@ -1,0 +1,175 @@
+"""Columns of numbers, whether they are stored as numbers or as text."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from torch_rgmp._messages import option, shorten
+from torch_rgmp.cells import (
+    Cell,
+    is_ambiguous,
+    is_missing,
+    map_distinct,
+    noted_decimals,
+    shown_decimal,
+    split_unit,
+    to_number,
+)
+from torch_rgmp.features._column import (
+    Block,
+    Column,
+    are_slips,
+    cell_message,
+    cells_of,
+    handle_strays,
+    warn_of_cells,
+)
+
+_CLIP = 4.0  # standard deviations; an outlier would otherwise outweigh a row's whole text
+
+
+@dataclass
+class NumberColumn(Column):
+    """A number.
+
+    Attributes:
+        centre: Subtracted when scaling, and so the value that a missing one takes.
+        spread: What scaling divides by.
+        decimal: The decimal mark of the training rows, for new rows that show none themselves.
+        is_truth: Whether the training rows held only 0 and 1, so that `Y` and `N` mean those.
+        unit: What follows the number, as in `90 min`. A cell with another unit is no number.
+    """
+
+    kind = "number"
+    centre: float = 0.0
+    spread: float = 1.0
+    decimal: str | None = None
+    is_truth: bool = False
+    unit: str | None = None
+
+    @classmethod
+    def fit(cls, series: pd.Series, *, lenient: bool) -> Self:
+        column = cls(unit=None if has_number_dtype(series) else usual_unit(cells_of(series)))
+        column.decimal = column._own_decimal(series)
+        values = column.raw(series, strict=not lenient)
+        if sparse.issparse(values):  # centring would fill the zeros in
+            column.spread = float(np.nanmax(np.abs(values.data), initial=0)) or 1.0
+        else:
+            column.centre, column.spread = centre_and_spread(values)
+            column.is_truth = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+        return column
+
+    def raw(self, series: pd.Series, *, strict: bool = False) -> Block:
+        if is_sparse(series):
+            rows = series.array.sp_index.to_int_index().indices
+            values = series.array.sp_values.astype(np.float64)
+            values = _finite(series, values, rows, strict)
+            return sparse.csc_matrix((values, rows, [0, len(rows)]), (len(series), 1))
+        if series.dtype.kind == "m":
+            values = series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        elif has_number_dtype(series):
+            values = series.to_numpy(np.float64, na_value=np.nan)
+            self._check_assumed_decimal(series)
+        else:
+            values = self._parse(series, strict)
+        return _finite(series, values, np.arange(len(series)), strict)[:, None]
+
+    def scaled(self, series: pd.Series) -> Block:
+        values = self.raw(series)
+        if isinstance(values, np.ndarray):
+            return standardise(values, self.centre, self.spread)
+        if self.centre:
+            return standardise(values.toarray(), self.centre, self.spread)
+        values.data = standardise(values.data, 0.0, self.spread)
+        return values
+
+    def describe(self) -> str:
+        unit = "" if self.unit is None else f" of {self.unit}"
+        return f"number{unit}{' with a decimal comma' if self.decimal == ',' else ''}"
+
+    def _cells(self, series: pd.Series) -> list[Cell]:
+        """The cells without the column's unit."""
+
+        def bare(cell: Cell) -> Cell:
+            number, unit = split_unit(cell)
+            return number if unit == self.unit else cell
+
+        return cells_of(series) if self.unit is None else map_distinct(bare, cells_of(series))
+
+    def _own_decimal(self, series: pd.Series) -> str | None:
+        """The mark that a column's texts show, or else the one that its file was read with."""
+        shown = None if has_number_dtype(series) else shown_decimal(self._cells(series))
+        return shown or noted_decimals(series).marks.get(str(series.name))
+
+    def _parse(self, series: pd.Series, strict: bool) -> np.ndarray:
+        cells, decimal = self._cells(series), self._own_decimal(series) or self.decimal
+        for row, cell in enumerate(cells if decimal is None else ()):
+            if isinstance(cell, str) and "," in cell and is_ambiguous(cell):
+                fix = f"convert it to numbers, or read the file with {option('decimal')}"
+                problem = f"may have a decimal comma or a thousands separator; {fix}"
+                raise ValueError(cell_message(series, row, problem))
+        values = map_distinct(partial(to_number, decimal=decimal, letters=self.is_truth), cells)
+        strays = [row for row, value in enumerate(values) if value is None]
+        handle_strays(series, strays, self.kind, strict=strict)
+        return np.array(values, dtype=np.float64)
+
+    def _check_assumed_decimal(self, series: pd.Series) -> None:
+        if self.decimal == "," and series.name in noted_decimals(series).assumed:
+            warnings.warn(
+                f"column {shorten(series.name)} was read as if 1.234 had a decimal point, but the "
+                f"training rows had a decimal comma; read the file with {option('decimal', ',')}",
+                stacklevel=2,
+            )
+
+
+def usual_unit(cells: list[Cell]) -> str | None:
+    """The unit that more than half the filled cells have, if there is one."""
+    units = Counter(
+        unit for _, unit in map_distinct(split_unit, [c for c in cells if not is_missing(c)])
+    )
+    return next((unit for unit, count in units.items() if 2 * count > units.total()), None)
+
+
+def has_number_dtype(series: pd.Series) -> bool:
+    """Whether the column is stored as numbers, truth values or durations."""
+    return series.dtype.kind in "biufm"
+
+
+def is_sparse(series: pd.Series) -> bool:
+    """Whether the cells that a column omits are zeros, as they are for `to_coo`."""
+    dtype = series.dtype
+    is_numeric = isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf"
+    return is_numeric and (pd.isna(dtype.fill_value) or not dtype.fill_value)
+
+
+def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation of the known values; 0 and 1 where there are none."""
+    known = values[~np.isnan(values)]
+    if not len(known) or known.min() == known.max():
+        return float(known[0]) if len(known) else 0.0, 1.0
+    return float(known.mean()), float(known.std()) or 1.0
+
+
+def standardise(values: np.ndarray, centre: ArrayLike, spread: ArrayLike) -> np.ndarray:
+    """Clipped z-scores, with 0 for a missing value."""
+    return np.nan_to_num(np.clip(np.subtract(values, centre) / spread, -_CLIP, _CLIP))
+
+
+def _finite(series: pd.Series, values: np.ndarray, rows: np.ndarray, strict: bool) -> np.ndarray:
+    """`values`, which are those of the `rows`, with NaN for any that float32 cannot hold."""
+    too_large = np.abs(values) > np.finfo(np.float32).max
+    if not (bad := rows[too_large].tolist()):
+        return values
+    problem = "is infinite or too large for float32"
+    if strict and not are_slips(series, bad):
+        fix = "replace it, with NaN if it is unknown"
+        raise ValueError(cell_message(series, bad[0], f"{problem}; {fix}"))
+    warn_of_cells(series, bad, f"{problem}, and is read as missing")
+    return np.where(too_large, np.nan, values)

@@ -1,0 +1,167 @@
+"""Imputing and scaling features inside the model, so that an exported model takes raw ones."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from torch_rgmp._labels import row_chunks
+from torch_rgmp._typing import Matrix, Sparse
+from torch_rgmp.ops.blocks import csr_rows
+
+# Features count as words if there are at least this many, and at most this fraction is not zero.
+_WORDS_WIDTH, _WORDS_DENSITY = 100, 0.25
+# Unless a column is nearly always filled, with large values: a price beside one-hot columns. That
+# would swamp the norm of a row, so all are standardised, if they are few enough to be made dense.
+_ALWAYS_FILLED, _LARGE_VALUE, _DENSE_WIDTH = 0.95, 100, 4096
+_LEAST_BINARY_SPREAD = 0.35  # a rare 0/1 column would otherwise swamp the others whenever it is 1
+_FLOAT32_NOISE = 1e-7  # a spread below this fraction of the mean is rounding error
+_UNIT_NORMS = (0.5, 3)  # TF-IDF of one text has the norm 1, and that of nine texts 3
+_LINEAR_RANGE = 3  # standard deviations, beyond which a value grows only as its logarithm
+
+
+def _blocks(X: Matrix, rows: np.ndarray) -> Iterator[sparse.csr_array]:
+    per_row = X.nnz // X.shape[0] if isinstance(X, Sparse) else X.shape[1]
+    for chunk in row_chunks(len(rows), per_row):
+        block = sparse.csr_array(X[rows[chunk]]).astype(float)
+        block.sum_duplicates()
+        block.eliminate_zeros()
+        yield block
+
+
+class _Columns:
+    """Statistics of each column over its observed values, without making `X` dense."""
+
+    def __init__(self, X: Matrix, rows: np.ndarray) -> None:
+        width = X.shape[1]
+        self.filled, gaps, sums, squares, others, self.largest = np.zeros((6, width))
+        self.whole, norms = True, []
+        for block in _blocks(X, rows):
+            gaps += np.bincount(block.indices, np.isnan(block.data), width)
+            values = block.data = np.nan_to_num(block.data)
+            self.filled += np.bincount(block.indices, values != 0, width)
+            others += np.bincount(block.indices, (values != 0) & (values != 1), width)
+            sums += np.bincount(block.indices, values, width)
+            squares += np.bincount(block.indices, values**2, width)
+            np.maximum.at(self.largest, block.indices, np.abs(values))
+            self.whole &= bool(((values >= 0) & (values == np.round(values))).all())
+            norms.append(np.sqrt(block.power(2).sum(1)))
+        seen = np.maximum(len(rows) - gaps, 1)
+        self.mean, self.binary = sums / seen, others == 0
+        self.spread = np.sqrt(np.maximum(squares / seen - self.mean**2, 0))
+        self.typical_norm = float(np.median(np.concatenate(norms)))
+
+
+class FeatureScaler(nn.Module):
+    """Brings `[B, N]` features to a common scale, in a way chosen from the training rows.
+
+    The kinds:
+        measurements: each column is standardised, NaN becomes its mean, and outliers are squashed.
+        counts: a bag of words. Logarithm, the root of the inverse document frequency, unit norm.
+        weights: other wide and mostly zero data. Each column is divided by its largest value.
+        unit: the same, with rows of about unit norm already (TF-IDF). Left as it is.
+    All but the first keep zeros, and so keep a sparse batch sparse.
+    """
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+        self.register_buffer("shift", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    @property
+    def words(self) -> bool:
+        """Whether the features are wide and mostly zero."""
+        return self.kind != "measurements"
+
+    @classmethod
+    def fit(cls, X: Matrix, rows: np.ndarray, *, reweigh_words: bool = True) -> Self:
+        """Choose the kind from the values of `X[rows]`, whether `X` is stored dense or sparse."""
+        columns, width = _Columns(X, rows), X.shape[1]
+        filled = columns.filled / len(rows)
+        large = (filled > _ALWAYS_FILLED) & (columns.largest > _LARGE_VALUE)
+        measured = width <= _DENSE_WIDTH and large.any()
+        is_unit = not columns.whole and _UNIT_NORMS[0] <= columns.typical_norm <= _UNIT_NORMS[1]
+        shift, scale = np.zeros(width), np.ones(width)
+        if width < _WORDS_WIDTH or filled.mean() > _WORDS_DENSITY or measured:
+            kind, shift = "measurements", columns.mean
+            spread = np.maximum(columns.spread, _LEAST_BINARY_SPREAD * columns.binary)
+            varies = spread > _FLOAT32_NOISE * np.abs(shift) + 1e-30
+            scale = np.divide(1, spread, out=np.zeros(width), where=varies)
+        elif columns.whole and reweigh_words:
+            kind, scale = "counts", np.sqrt(1 + np.log((1 + len(rows)) / (1 + columns.filled)))
+        elif columns.binary.all() or is_unit:
+            kind = "unit"
+        else:
+            kind, scale = "weights", 1 / np.where(columns.largest > 0, columns.largest, 1)
+        scaler = cls(width, kind)
+        scaler.shift.copy_(torch.from_numpy(shift))
+        scaler.scale.copy_(torch.from_numpy(scale))
+        return scaler
+
+    def scaled_rows(self, X: Matrix, rows: np.ndarray) -> Matrix:
+        """Those rows of a matrix after scaling: CSR for words, an array for measurements."""
+        if self.kind == "unit" and sparse.issparse(X):
+            chosen = sparse.csr_array(X[rows], dtype=np.float32)
+            chosen.sum_duplicates()
+            np.nan_to_num(chosen.data, copy=False)
+            chosen.eliminate_zeros()
+            return chosen
+        blocks = []
+        for chunk in row_chunks(len(rows), X.shape[1]):
+            raw = X[rows[chunk]].toarray() if sparse.issparse(X) else X[rows[chunk]]
+            block = self(torch.as_tensor(raw, dtype=torch.float32)).numpy()
+            blocks.append(sparse.csr_array(block) if self.words else block)
+        return sparse.vstack(blocks, format="csr") if self.words else np.concatenate(blocks)
+
+    def _cells(self, values: Tensor, scale: Tensor) -> Tensor:
+        values = values.nan_to_num()
+        return (values.clamp(min=0).log1p() if self.kind == "counts" else values) * scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        dense, normalise = x.layout == torch.strided, self.kind in ("counts", "weights")
+        if not self.words:
+            standard = ((x if dense else x.to_dense()) - self.shift) * self.scale
+            return _LINEAR_RANGE * torch.asinh(standard.nan_to_num() / _LINEAR_RANGE)
+        if dense:
+            x = self._cells(x, self.scale)
+            return x / x.norm(dim=1, keepdim=True).clamp(min=1e-6) if normalise else x
+        x = x.to_sparse_csr().clone()
+        values = self._cells(x.values(), self.scale[x.col_indices()])
+        if normalise:
+            row = csr_rows(x)
+            norms = values.new_zeros(x.size(0)).index_add(0, row, values**2).sqrt()
+            values = values / norms.clamp(min=1e-6)[row]
+        x.values().copy_(values)
+        return x
+
+
+class Scaled(nn.Module):
+    """A network behind a `FeatureScaler`."""
+
+    accepts_sparse = True
+
+    def __init__(self, scaler: FeatureScaler, network: Any) -> None:
+        super().__init__()
+        self.scaler, self.network = scaler, network
+
+    def forward(self, x: Tensor, **known: Tensor) -> Tensor:
+        return self.network(self.scaler(x), **known)
+
+    def step_logits(self, x: Tensor, **known: Tensor) -> Tensor:
+        """What the loss applies to: every step's logits, if the network has steps."""
+        return getattr(self.network, "step_logits", self.network)(self.scaler(x), **known)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """As `RGMP.encode`."""
+        return self.network.encode(self.scaler(x))
+
+    def decode(self, *args: Any, **kwargs: Any) -> Tensor:
+        """As `RGMP.decode`."""
+        return self.network.decode(*args, **kwargs)

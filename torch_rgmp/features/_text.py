@@ -1,0 +1,148 @@
+"""Columns of free text, as TF-IDF."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+
+from torch_rgmp.cells import as_text
+from torch_rgmp.features._column import Column, cells_of
+
+_MOST_TERMS = 30_000  # bounds the first layer of a network, and the model file
+# From this many rows on, a term that is in only one of them is more noise than signal.
+_ROWS_TO_PRUNE = 200
+# Pairs and characters come from this many first words. On news, 64 did worse and 1,024 no better.
+_CLOSELY_READ, _LONGEST_WORD = 256, 40
+_RUN_LENGTHS = (3, 4)  # adding 2 and 5 doubles the cost, and lowered the error by under 1%
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not mark off words.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003ffff"
+)
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
+_UNSPACED_RUN = re.compile(f"([{_UNSPACED}]+)")
+
+
+@dataclass
+class TextColumn(Column):
+    """Sublinear, L2-normalised TF-IDF.
+
+    Attributes:
+        terms: The vocabulary, joined by spaces.
+        frequencies: How many training rows hold each term.
+        rows: The number of training rows.
+        tokenizer: The name of the function that cut them into terms.
+    """
+
+    kind = "text"
+    terms: str
+    frequencies: list[int]
+    rows: int
+    tokenizer: str
+
+    @classmethod
+    def fit(cls, series: pd.Series, tokenizer: str = "words") -> Self:
+        texts = texts_of(series)
+        if not any(map(tokenize, texts)):
+            return cls("", [], len(texts), tokenizer)
+        counter = CountVectorizer(analyzer=_TOKENIZERS[tokenizer], binary=True)
+        frequencies = np.asarray(counter.fit_transform(texts).sum(axis=0)).ravel()
+        kept = np.sort(np.argsort(-frequencies, kind="stable")[:_MOST_TERMS])
+        if len(texts) >= _ROWS_TO_PRUNE and frequencies.max() > 1:
+            kept = kept[frequencies[kept] > 1]
+        terms = " ".join(counter.get_feature_names_out()[kept])
+        return cls(terms, frequencies[kept].tolist(), len(texts), tokenizer)
+
+    def raw(self, series: pd.Series) -> sparse.csr_matrix:
+        if not self.terms or not len(series):
+            return sparse.csr_matrix((len(series), len(self.frequencies)))
+        return self._vectorizer.transform(texts_of(series))
+
+    def describe(self) -> str:
+        return f"text, {len(self.frequencies):,} terms"
+
+    @cached_property
+    def _vectorizer(self) -> TfidfVectorizer:
+        vectorizer = TfidfVectorizer(
+            analyzer=_TOKENIZERS[self.tokenizer],
+            vocabulary=self.terms.split(" "),
+            sublinear_tf=True,
+        )
+        vectorizer.idf_ = np.log((1 + self.rows) / (1 + np.array(self.frequencies))) + 1
+        return vectorizer
+
+
+def texts_of(series: pd.Series) -> list[str]:
+    """Cells as strings: an empty cell is an empty text, and a list is its items."""
+    items = (cell if isinstance(cell, list) else [cell] for cell in cells_of(series))
+    return [" ".join(as_text(item) for item in cell if item is not None) for cell in items]
+
+
+def tokenize(text: str) -> list[str]:
+    """Lower-case words and emoji; in scripts without spaces, characters and their pairs."""
+    if text.isascii():
+        return re.findall(r"\w+", text.lower(), re.ASCII)
+    parts = _UNSPACED_RUN.split(unicodedata.normalize("NFKC", text).casefold())
+    tokens = _word_pattern().findall(" ".join(parts[::2]))
+    for run in parts[1::2]:
+        tokens += [*run, *map(str.__add__, run, run[1:])]
+    return tokens
+
+
+def _with_pairs(text: str) -> list[str]:
+    words = tokenize(text)
+    return [*words, *map("+".join, pairwise(words[:_CLOSELY_READ])), *_marks(text)]
+
+
+def _marks(text: str) -> list[str]:
+    """Punctuation and symbols, which tell a question from a complaint."""
+    found = re.findall(r"[^\w\s]", unicodedata.normalize("NFKC", text))
+    return [mark for mark in found if unicodedata.category(mark)[0] in "PS"]
+
+
+def _characters(text: str) -> list[str]:
+    return [run for word in tokenize(text)[:_CLOSELY_READ] for run in _runs(word)]
+
+
+@lru_cache(maxsize=_MOST_TERMS)
+def _runs(word: str) -> list[str]:
+    marked = f"<{word[:_LONGEST_WORD]}>"
+    return [marked[i : i + n] for n in _RUN_LENGTHS for i in range(len(marked) - n + 1)]
+
+
+def words_of(text: str) -> list[str]:
+    """The distinct words, emoji and characters of unspaced scripts in a text, in lower case."""
+    return list(dict.fromkeys(word.lower() for word in _unit_pattern().findall(text)))
+
+
+def without_word(text: str, word: str) -> str:
+    """`text`, with a space wherever one of its `words_of` stands."""
+    return _unit_pattern().sub(lambda found: " " if found[0].lower() == word else found[0], text)
+
+
+@cache
+def _letters() -> str:
+    # \w leaves out combining marks, and so would cut Hindi or Tamil words at every vowel.
+    marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
+    return rf"[\w{marks}]"
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    return re.compile(f"{_letters()}+|[{_EMOJI}]")
+
+
+@cache
+def _unit_pattern() -> re.Pattern[str]:
+    return re.compile(f"[{_UNSPACED}{_EMOJI}]|(?:(?![{_UNSPACED}]){_letters()})+")
+
+
+# A stored model names its tokeniser. To cut texts in another way, add one and leave these alone.
+_TOKENIZERS = {"words": tokenize, "pairs": _with_pairs, "characters": _characters}
