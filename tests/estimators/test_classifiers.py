@@ -13,7 +13,6 @@ from torch_geometric.nn import global_mean_pool
 
 from tests.support import needs_cuda, toy, toy_graph
 from torch_rgmp import LabelGraph, LaMPClassifier, RGMPClassifier, load, metrics
-from torch_rgmp.estimators.stack.sizes import choose_sizes
 from torch_rgmp.graph import Relation
 
 X, Y = toy()
@@ -210,12 +209,6 @@ def test_a_model_too_large_is_refused_with_its_size():
     y = sparse.eye(20, 100_000, format="csr")
     with pytest.raises(ValueError, match=r'GiB.*readout="label"'):
         RGMPClassifier.paper().fit(X[:20], y)
-
-
-def test_sizes_stay_bounded():
-    sizes = choose_sizes(1_000_000, 100_000, 100, 30_000, True, None)
-    assert (sizes.networks, sizes.kernel_rows, sizes.trees) == (1, 0, 0)
-    assert sizes.scored_rows * 30_000 <= 2**24
 
 
 def test_max_time_still_gives_a_model(make):

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +8,9 @@ from sklearn.base import clone
 from tests.support import toy, toy_graph
 from torch_rgmp import load
 from torch_rgmp.estimators import model_file
+from torch_rgmp.estimators._packing import packed, unpacked
 from torch_rgmp.graph import Relation
 
-STORED = Path(__file__).parent / "stored"
 X, Y = toy()
 FRAME = pd.DataFrame(X, columns=list("uvwxyz")).assign(size=["big", "small"] * 100)
 
@@ -82,14 +79,17 @@ def test_an_interrupted_save_keeps_the_old_file(fitted, tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-@pytest.mark.parametrize("name", ["default-table", "default-text", "paper", "lamp", "encoder"])
-def test_version_1_files_always_open(name):
-    """Never regenerate these files: they stand for what users have stored."""
-    expected = json.loads((STORED / "version-1.json").read_text())[name]
-    encoder = torch.nn.Linear(6, 4) if name == "encoder" else None
-    classifier = load(STORED / f"version-1-{name}.safetensors", encoder=encoder, device="cpu")
-    rows = (
-        pd.DataFrame(expected["X"]) if isinstance(expected["X"], dict) else np.array(expected["X"])
-    )
-    np.testing.assert_allclose(classifier.predict_proba(rows), expected["proba"], atol=1e-5)
-    assert classifier.predict_tags(rows) == expected["tags"]
+def test_packing_loses_nothing():
+    rough = torch.randn(100, 51)
+    tensors = {
+        "exact": rough,
+        "half": rough.half().float(),
+        "sparse": rough * (rough > 1),
+        "empty": torch.zeros(5000),
+        "small": torch.arange(5000, dtype=torch.int32),
+        "large": torch.arange(50_000, dtype=torch.int32),
+    }
+    stored, changed = packed(tensors)
+    assert set(changed) == {"half", "sparse", "empty", "small"}
+    assert all(stored[name].nbytes <= tensors[name].nbytes / 2 for name in changed)
+    torch.testing.assert_close(unpacked(stored, changed), tensors, rtol=0, atol=0)

@@ -38,6 +38,7 @@ EXPECTED_FAILURES = {
         SINGLE_OUTPUT, "it wants predict [n] and predict_proba [n, 2]; ours are [n, L]"
     ),
     **dict.fromkeys(REPEATED, "repeating rows changes the batches and the held-out rows"),
+    "check_classifier_multioutput": "it wants a threshold of 0.5; ours is chosen on held-out rows",
     "check_classifiers_classes": "its y is one class name per row, not a set of labels",
 }
 

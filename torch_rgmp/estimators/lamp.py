@@ -1,26 +1,22 @@
 """The LaMP classifier."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from torch_rgmp._checks import check_choice
+from torch_rgmp._typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
 from torch_rgmp.estimators.base import MultiLabelClassifier
-from torch_rgmp.estimators.job import Job, Trained
-from torch_rgmp.estimators.single import fit_single
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import LaMPTrace
+from torch_rgmp.recipes import RECIPES, Recipe
 from torch_rgmp.training.batches import count_rows, taker
 from torch_rgmp.training.predict import device_of
 
-_OPTIONS = ("channels", "num_steps", "encoder_layers", "heads", "dropout", "max_tokens")
-
 
 class LaMPClassifier(MultiLabelClassifier):
-    """Label message passing (LaMP) as a classifier. The defaults are its authors' recipe.
+    """Label message passing (LaMP) as a classifier. At 512 channels it is its authors' recipe.
 
     Wide and mostly zero features are read as a set of words, and others as one token. Parameters
     not listed here are those of `LaMP` and `RGMPClassifier`.
@@ -28,7 +24,18 @@ class LaMPClassifier(MultiLabelClassifier):
     Args:
         graph: `"pr"` (labels that co-occur in training), `"el"` (no edges), `"fc"` (all edges),
             or a `LabelGraph`.
+        encoder_layers: By default 2; but 0 for words below 512 channels.
+        word_dropout: By default 0; but 0.3 below 512 channels.
+        learning_rate: By default 2e-4 from 512 channels on, rising to 1.6e-3 at 128, and to 2e-3.
         reveal: As for `RGMPClassifier`. The default of 0 does not learn to use `known`.
+
+    Examples:
+        >>> from sklearn.datasets import make_multilabel_classification
+        >>> from torch_rgmp import LaMPClassifier
+        >>> X, y = make_multilabel_classification(60, n_classes=4, random_state=0)
+        >>> clf = LaMPClassifier(channels=16, max_epochs=2, verbose=False).fit(X, y)
+        >>> clf.predict_proba(X[:3]).shape
+        (3, 4)
     """
 
     _stored_as = "LaMPClassifier"
@@ -39,28 +46,30 @@ class LaMPClassifier(MultiLabelClassifier):
         graph: LabelGraph | str = "pr",
         channels: int = 512,
         num_steps: int = 2,
-        encoder_layers: int = 2,
+        encoder_layers: int | None = None,
         heads: int = 4,
         dropout: float = 0.2,
         max_tokens: int = 512,
+        word_dropout: float | None = None,
         loss: str = "bce",
-        pos_weight: Any = None,
+        pos_weight: Numbers | None = None,
         reveal: float = 0.0,
         max_epochs: int = 50,
         batch_size: int = 32,
-        learning_rate: float = 2e-4,
+        learning_rate: float | None = None,
         patience: int | None = 5,
+        monitor: Monitor | None = None,
         max_time: float | None = None,
         validation_fraction: float = 0.1,
         metric: str = "example_f1",
         decision: str | None = None,
         column_types: Mapping[str, str] | None = None,
-        device: Any = None,
+        device: Device = None,
         precision: str = "auto",
         compile: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         verbose: bool = True,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.graph = graph
         self.channels = channels
@@ -69,6 +78,7 @@ class LaMPClassifier(MultiLabelClassifier):
         self.heads = heads
         self.dropout = dropout
         self.max_tokens = max_tokens
+        self.word_dropout = word_dropout
         self.loss = loss
         self.pos_weight = pos_weight
         self.reveal = reveal
@@ -76,6 +86,7 @@ class LaMPClassifier(MultiLabelClassifier):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.patience = patience
+        self.monitor = monitor
         self.max_time = max_time
         self.validation_fraction = validation_fraction
         self.metric = metric
@@ -88,36 +99,15 @@ class LaMPClassifier(MultiLabelClassifier):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _training_defaults(self) -> dict[str, Any]:
-        return {"weight_decay": 0.0}
+    def _recipe(self) -> Recipe[Any]:
+        return RECIPES["lamp"]
 
-    def _train(self, job: Job, names: list[str]) -> tuple[LabelGraph, Trained]:
-        if not isinstance(self.graph, LabelGraph):
-            check_choice("graph", self.graph, ("el", "fc", "pr"))
-        job.hold_out(self.validation_fraction)
-        spec: dict[str, Any] = {"model": "lamp"}
-        spec["options"] = {name: getattr(self, name) for name in _OPTIONS}
-        spec["edges"] = self.graph if self.graph in ("el", "fc") else None
-        return fit_single(job, lambda: self._graph(job, names), spec)
-
-    def _graph(self, job: Job, names: list[str]) -> LabelGraph:
-        if isinstance(self.graph, LabelGraph):
-            graph = self.graph.clone().cpu()
-            graph.label_names = names
-            return graph
-        if self.graph == "pr":
-            y = job.training.y[job.training.rows]
-            return LabelGraph.from_cooccurrence(y, label_names=names)
-        others = ~torch.eye(len(names) if self.graph == "fc" else 0, dtype=torch.bool)
-        edges = others.nonzero().T.contiguous()
-        return LabelGraph(edges, torch.zeros_like(edges[0]), label_names=names)
-
-    def trace(self, X: Any, *, known: Any = None) -> LaMPTrace:
+    def trace(self, X: Rows, *, known: Labels | None = None) -> LaMPTrace:
         """The intermediate predictions and attention weights for a few rows, on the CPU."""
-        X, known = self._prepared(X, known)
+        matrix, labels = self._prepared(X, known)
         model: Any = self.model_
-        device, rows = device_of(model), np.arange(count_rows(X))
-        given = None if known is None else taker(known, device)(rows)
+        device, rows = device_of(model), np.arange(count_rows(matrix))
+        given = None if labels is None else taker(labels, device)(rows)
         with torch.no_grad():
-            trace = model.network.trace(model.scaler(taker(X, device)(rows)), known=given)
+            trace = model.network.trace(model.scaler(taker(matrix, device)(rows)), known=given)
         return LaMPTrace(*(part.cpu() for part in trace))

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,22 +15,30 @@ from torch import Tensor
 
 from torch_rgmp import __version__
 from torch_rgmp._atomic import atomic_path
+from torch_rgmp._typing import FilePath
+from torch_rgmp.estimators._migrations import CURRENT_VERSION, upgraded
+from torch_rgmp.estimators._packing import packed, unpacked
 from torch_rgmp.graph import LabelGraph, Relation
 
+if TYPE_CHECKING:
+    from torch_rgmp.estimators.base import MultiLabelClassifier
+
 FORMAT = "torch_rgmp"
-FORMAT_VERSION = 1
+FORMAT_VERSION = CURRENT_VERSION
 
 _EDGES = ("edge_index", "edge_type", "edge_phi")
 _GRAPH_FIELDS = ("label_names", "relation_names", "activations", "constraints")
 # These describe one machine or hold code, so they are not stored.
-_UNSTORED = ("encoder", "device", "checkpoint")
+_UNSTORED = ("encoder", "estimator", "device", "checkpoint")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, Relation):
         return asdict(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, np.random.RandomState):
         return None
     if hasattr(value, "tolist"):
@@ -45,7 +53,7 @@ def _checksum(tensors: dict[str, Tensor], header: str) -> str:
     return str(value)
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: "MultiLabelClassifier", path: FilePath) -> None:
     """Write a fitted classifier."""
     graph = estimator.graph_
     tensors = {f"model.{name}": value for name, value in estimator.model_.state_dict().items()}
@@ -54,12 +62,15 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     tensors = {
         k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in tensors.items()
     }
+    tensors, changed = packed(tensors)
     params = {k: v for k, v in estimator.get_params(deep=False).items() if k not in _UNSTORED}
+    params = {k: v for k, v in params.items() if k == "graph" or not callable(v)}  # the user's code
     given = params.pop("graph") if isinstance(params["graph"], LabelGraph) else None
     contents = {
         "estimator": estimator._stored_as,
         "params": params,
         "given_relations": None if given is None else given.num_relations,
+        "recipe": estimator._recipe_name,
         "spec": estimator._spec,
         "graph": {name: graph[name] for name in _GRAPH_FIELDS},
         "cuts": getattr(graph, "cuts", None),
@@ -67,6 +78,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "rules": estimator.rules_.state(),
         "metadata": estimator.metadata_,
         "history": estimator.history_,
+        "held_out": estimator.held_out_,
+        "packed": changed,
     }
     header = json.dumps(contents, default=_plain)
     metadata = {
@@ -86,8 +99,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         temporary.chmod(mode)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A file's checked header and tensors."""
+def read(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A file's checked header, in today's format, and its tensors."""
     with open(path, "rb"):  # Python's errors for a missing or unreadable file are the clearer ones
         pass
     try:
@@ -95,9 +108,9 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError(f"{path} is a safetensors file, but not a torch_rgmp model")
-            if int(metadata["format_version"]) > FORMAT_VERSION:
+            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
                 raise ValueError(
-                    f"{path} has format version {metadata['format_version']}, and this torch_rgmp "
+                    f"{path} has format version {version}, and this torch_rgmp "
                     f"reads up to {FORMAT_VERSION}: upgrade torch_rgmp"
                 )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
@@ -105,7 +118,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor
         raise ValueError(f"{path} is not a torch_rgmp model, or is truncated ({error})") from None
     if _checksum(tensors, metadata.get("contents", "")) != metadata.get("crc32"):
         raise ValueError(f"{path} is damaged: its checksum does not match its contents")
-    return json.loads(metadata["contents"]), tensors
+    contents = upgraded(json.loads(metadata["contents"]), version)
+    return contents, unpacked(tensors, contents.get("packed", {}))
 
 
 def stored_graph(contents: dict[str, Any], tensors: dict[str, Tensor]) -> LabelGraph:

@@ -1,51 +1,96 @@
 """The RGMP classifier."""
 
-import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
+import pandas as pd
 from torch import nn
+from torch_geometric.data.data import BaseData
 
-from torch_rgmp._checks import check_choice
+from torch_rgmp._typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
+from torch_rgmp.decisions import Adjustments, Constraints
 from torch_rgmp.estimators.base import MultiLabelClassifier
-from torch_rgmp.estimators.constraints import Constraints
-from torch_rgmp.estimators.job import Job, Trained
-from torch_rgmp.estimators.single import fit_single
-from torch_rgmp.estimators.stack.recipe import fit_stack
 from torch_rgmp.explain import Explanation, explain_row
+from torch_rgmp.features import FeatureScaler, RowParts
 from torch_rgmp.graph import LabelGraph, Relation
-
-_OPTIONS = ("channels", "num_layers", "dropout", "residual", "composition", "aggr", "backend")
-_GRAPH_HEAD = {"residual": True, "aggr": "mean", "phi_weights": True, "graph_dropout": 0.1}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "stack": {"channels": 16, "num_layers": 2, "dropout": 0.0, **_GRAPH_HEAD},
-    "encoder": {"channels": 64, "num_layers": 2, "dropout": 0.1, "readout": "label", **_GRAPH_HEAD},
-    "paper": {
-        "channels": 64,
-        "num_layers": 3,
-        "dropout": 0.2,
-        "residual": False,
-        "aggr": "sum",
-        "readout": "flat",
-    },
-}
+from torch_rgmp.recipes import Recipe, rgmp_recipe
 
 
-class RGMPClassifier(MultiLabelClassifier):
+class GraphClassifier(MultiLabelClassifier):
+    """What the estimators with pull and push edges share: declared relations, and explanations."""
+
+    respect_relations: bool
+    coherent: bool = False
+
+    def _adjustments(self, graph: LabelGraph, unobserved: Sequence[int]) -> Adjustments:
+        constraints = Constraints(graph) if self.respect_relations or self.coherent else None
+        return Adjustments(unobserved, constraints, self.coherent)
+
+    def _row_parts(self, X: Rows) -> RowParts | None:
+        """What an explanation can leave out of a one-row `X`."""
+        scalers = (part for part in self.model_.modules() if isinstance(part, FeatureScaler))
+        return RowParts.of(self.features_, X, any(scaler.words for scaler in scalers))
+
+    def explain(
+        self,
+        row: Rows | pd.Series | BaseData,
+        *,
+        top_k: int = 5,
+        known: Labels | None = None,
+        node: int | None = None,
+    ) -> Explanation:
+        """The words, columns and other labels that raised and lowered one row's best labels.
+
+        Args:
+            row: One row of `X`: a 1-D array, a Series, a dict of column values, a text or a PyG
+                `Data`; or an `X` with one row.
+            top_k: How many labels to explain.
+            known: The row's known labels: a vector as in `predict_proba`, or a list of tags.
+            node: For a model of nodes, the one to explain; `row` is then the whole graph.
+        """
+        X, known = self._one_row(row, known)
+        if self._spec.get("nodes", False) != (node is not None):
+            raise ValueError("name the `node` if, and only if, the model was fitted on one graph")
+        given = None if known is None else known.toarray()
+        return explain_row(
+            self.model_,
+            self.graph_,
+            X if node is None else row,
+            top_k=top_k,
+            known=known,
+            row=node,
+            parts=self._row_parts(self.features_.as_batch(row)) if node is None else None,
+            transform=partial(self.features_.transform, owner=type(self).__name__),
+            adjust=partial(self._fitted_adjustments().proba, known=given),
+        )
+
+
+class RGMPClassifier(GraphClassifier):
     """A multi-label classifier that passes messages along pull and push edges between labels.
 
-    With no arguments it sizes a bag of networks, kernel ridge regression and extra trees to the
-    data, and trains the graph layers on their held-out scores. With `encoder`, or from `paper()`,
-    it trains one network from end to end. A parameter left at `None` takes the recipe's value.
+    With no arguments it sizes a bag of networks, kernel ridge regression, extra trees and logistic
+    regression to the data, and trains the graph layers on their held-out scores. With `encoder`, or
+    from `paper()`, it trains one network from end to end. A parameter left at `None` takes the
+    recipe's value, and one that the recipe cannot use gives a warning.
 
     Args:
-        recipe: `"auto"`, or `"paper"` for the paper's model and training.
+        recipe: `"default"`; `"encoder"`; `"paper"` for the paper's model and training; or `"auto"`,
+            which is `"encoder"` if you give one and otherwise `"default"`.
         encoder: Your own module, giving `[B, h]` or `[B, L, channels]`. A copy is trained.
+        text_encoder: A Hugging Face name or a folder. That pretrained encoder reads the columns of
+            text, for further experts. It needs the `text` extra.
+        fine_tune: Whether to also train a copy of `text_encoder`, which the model file then holds.
+        label_descriptions: What some labels mean, by their names. Like the names themselves, these
+            are matched with the text.
+        store_rows: Whether to use the experts that keep training rows in the model.
         graph: A `LabelGraph` to use as it is. By default one is found in the training labels.
         percentiles: Find the graph by these percentiles of phi. The paper's is `(5, 95)`.
         top_k: Find it from each label's `k` strongest pairs of each sign. The default is 16.
         relations: `Relation` objects to add to the graph.
         respect_relations: Whether decisions obey their implications and exclusions.
+        coherent: Whether probabilities do too: no label is more probable than one that it implies,
+            and what follows from a known label is certain.
         channels: Size of each label's state.
         num_layers: Rounds of message passing; 0 for none.
         dropout: Rate in the graph layers, and in the paper's encoder.
@@ -63,6 +108,8 @@ class RGMPClassifier(MultiLabelClassifier):
         learning_rate: Adam's peak rate; likewise.
         patience: Epochs without a validation gain before stopping. The default recipe has fixed
             schedules and does not use it.
+        monitor: What early stopping follows in place of `metric`, as for `TrainConfig`: `"loss"`,
+            a metric such as `"roc_auc"`, or a function. A model file does not keep a function.
         max_time: Seconds of training, after which the best model so far is kept.
         validation_fraction: The share of rows held out when `fit` gets no `X_val`. The default
             recipe cross-validates instead.
@@ -76,6 +123,18 @@ class RGMPClassifier(MultiLabelClassifier):
         checkpoint: A folder for the state of training. A later `fit` resumes from it.
         verbose: Whether to show progress on stderr.
         random_state: Makes a fit repeatable on CPU. Global random state is never touched.
+
+    Examples:
+        >>> from torch_rgmp import RGMPClassifier
+        >>> texts = ["wheat harvest", "crude oil", "corn harvest"] * 10
+        >>> tags = [["grain", "wheat"], ["oil"], ["grain"]] * 10
+        >>> clf = RGMPClassifier(random_state=0, verbose=False).fit(texts, tags)
+        >>> clf.label_names_
+        ['grain', 'oil', 'wheat']
+        >>> clf.predict(["a wheat harvest", "oil"]).tolist()
+        [[1, 0, 1], [0, 1, 0]]
+        >>> clf.explain("crude oil", top_k=1).labels.index.tolist()
+        ['oil']
     """
 
     _stored_as = "RGMPClassifier"
@@ -85,11 +144,16 @@ class RGMPClassifier(MultiLabelClassifier):
         *,
         recipe: str = "auto",
         encoder: nn.Module | None = None,
+        text_encoder: FilePath | None = None,
+        fine_tune: bool = False,
+        label_descriptions: Mapping[str, str] | None = None,
+        store_rows: bool = True,
         graph: LabelGraph | None = None,
         percentiles: tuple[float, float] | None = None,
         top_k: int | None = None,
         relations: Sequence[Relation] | None = None,
         respect_relations: bool = False,
+        coherent: bool = False,
         channels: int | None = None,
         num_layers: int | None = None,
         dropout: float | None = None,
@@ -99,31 +163,37 @@ class RGMPClassifier(MultiLabelClassifier):
         readout: str | None = None,
         backend: str = "auto",
         loss: str = "bce",
-        pos_weight: Any = None,
+        pos_weight: Numbers | None = None,
         reveal: float | None = None,
         max_epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
         patience: int | None = 5,
+        monitor: Monitor | None = None,
         max_time: float | None = None,
         validation_fraction: float = 0.1,
         metric: str = "example_f1",
         decision: str | None = None,
         column_types: Mapping[str, str] | None = None,
-        device: Any = None,
+        device: Device = None,
         precision: str = "auto",
         compile: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         verbose: bool = True,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.recipe = recipe
         self.encoder = encoder
+        self.text_encoder = text_encoder
+        self.fine_tune = fine_tune
+        self.label_descriptions = label_descriptions
+        self.store_rows = store_rows
         self.graph = graph
         self.percentiles = percentiles
         self.top_k = top_k
         self.relations = relations
         self.respect_relations = respect_relations
+        self.coherent = coherent
         self.channels = channels
         self.num_layers = num_layers
         self.dropout = dropout
@@ -139,6 +209,7 @@ class RGMPClassifier(MultiLabelClassifier):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.patience = patience
+        self.monitor = monitor
         self.max_time = max_time
         self.validation_fraction = validation_fraction
         self.metric = metric
@@ -156,61 +227,5 @@ class RGMPClassifier(MultiLabelClassifier):
         """The paper's model and training, as printed; `params` change any part of it."""
         return cls(recipe="paper", **params)
 
-    def _default_decision(self) -> str:
-        return "threshold" if self.recipe == "paper" else "auto"
-
-    def _training_defaults(self) -> dict[str, Any]:
-        if check_choice("recipe", self.recipe, ("auto", "paper")) == "paper":
-            return {}
-        shared = {"decoupled": True, "reveal": 0.5}
-        if self.encoder is None:
-            return {**shared, "schedule": "one_cycle", "monitor": "loss"}
-        return {**shared, "learning_rate": 2e-3, "weight_decay": 0.01, "batch_size": 64}
-
-    def _train(self, job: Job, names: list[str]) -> tuple[LabelGraph, Trained]:
-        if self.encoder is not None and not isinstance(self.encoder, nn.Module):
-            raise ValueError(f"encoder must be a torch.nn.Module, got {self.encoder!r}")
-        model = "encoder" if self.encoder is not None else "stack"
-        recipe = "paper" if self.recipe == "paper" else model
-        chosen = {name: getattr(self, name) for name in (*_OPTIONS, "readout")}
-        options = _DEFAULTS[recipe] | {k: v for k, v in chosen.items() if v is not None}
-        if recipe == "stack":
-            if options.pop("readout", "label") != "label":
-                raise ValueError('the default recipe has only readout="label"; see paper()')
-            graph = self._graph(job, names)
-            return graph, fit_stack(job, graph, options)
-        job.hold_out(self.validation_fraction)
-        spec = {"model": "paper" if self.encoder is None else "encoder", "options": options}
-        return fit_single(job, lambda: self._graph(job, names), spec, self.encoder)
-
-    def _graph(self, job: Job, names: list[str]) -> LabelGraph:
-        if self.graph is None:
-            top_k = self.top_k
-            if top_k is None and self.percentiles is None and self.recipe == "auto":
-                top_k = 16
-            y = job.training.y[job.training.rows]
-            graph = LabelGraph.from_labels(y, self.percentiles, top_k=top_k, label_names=names)
-        elif not isinstance(self.graph, LabelGraph):
-            raise ValueError(f"graph must be a LabelGraph or None, got {self.graph!r}")
-        elif self.top_k is not None or self.percentiles is not None:
-            raise ValueError("a given graph is used as it is: drop top_k and percentiles")
-        else:
-            graph = self.graph.clone().cpu()
-            graph.label_names = names
-        relations = [self.relations] if isinstance(self.relations, Relation) else self.relations
-        graph = graph.with_relations(*(relations or ()))
-        if self.respect_relations:
-            Constraints(graph)  # refuses contradictions before training
-        return graph
-
-    def explain(self, row: Any, *, top_k: int = 5, known: Any = None) -> Explanation:
-        """What the graph did to one row's best labels.
-
-        Args:
-            row: One row of `X`: a 1-D array, a Series, a dict of column values, a text or a PyG
-                `Data`; or an `X` with one row.
-            top_k: How many labels to explain.
-            known: The row's known labels: a vector as in `predict_proba`, or a list of tags.
-        """
-        X, known = self._one_row(row, known)
-        return explain_row(self.model_, self.graph_, X, top_k=top_k, known=known)
+    def _recipe(self) -> Recipe[Any]:
+        return rgmp_recipe(self.recipe, self.encoder)

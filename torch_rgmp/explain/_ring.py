@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.cluster import hierarchy
 
+_DECLARED_PHI = 0.3  # a declared pair has no phi, and is placed like a fairly strong pull
+
 
 def ring_order(names: Sequence[str], pairs: pd.DataFrame) -> list[str]:
     """`names` in an order that keeps labels that pull together, or are declared related, close."""
@@ -15,7 +17,9 @@ def ring_order(names: Sequence[str], pairs: pd.DataFrame) -> list[str]:
         return list(names)
     index = pd.Index(names)
     source, target = index.get_indexer(pairs["source"]), index.get_indexer(pairs["target"])
-    closeness = np.where(pairs["relation"].isin(["pull", "push"]), pairs["phi"].clip(lower=0), 0.3)
+    closeness = np.where(
+        pairs["relation"].isin(["pull", "push"]), pairs["phi"].clip(lower=0), _DECLARED_PHI
+    )
     inside = (source >= 0) & (target >= 0)
     near = np.zeros((len(names), len(names)))
     np.maximum.at(near, (source[inside], target[inside]), closeness[inside])

@@ -1,9 +1,11 @@
 """What the pictures share. Colours are Okabe and Ito's, and never the only cue."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from torch_rgmp._messages import printable
 from torch_rgmp._optional import require
 
 BLUE, VERMILION, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
@@ -18,17 +20,6 @@ LINES: list[dict[str, Any]] = [
 ]
 
 _LONGEST_NAME = 32
-# For the characters that matplotlib's own font lacks.
-_FALLBACK_FONTS = (
-    "Noto Sans CJK SC",
-    "Noto Sans CJK JP",
-    "WenQuanYi Zen Hei",
-    "Microsoft YaHei",
-    "Yu Gothic",
-    "Malgun Gothic",
-    "Hiragino Sans",
-    "Arial Unicode MS",
-)
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -38,18 +29,40 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def finished(figure: Any) -> Any:
-    """`figure`, with its texts free to draw on the installed fonts for other scripts."""
-    installed = set(import_module("matplotlib.font_manager").get_font_names())
-    fallbacks = [font for font in _FALLBACK_FONTS if font in installed]
-    for text in figure.findobj(import_module("matplotlib.text").Text):
+    """`figure`, with its texts free to draw on installed fonts for what their own font lacks."""
+    texts = figure.findobj(import_module("matplotlib.text").Text)
+    fallbacks = _fonts_with({ord(c) for text in texts for c in text.get_text() if c.isprintable()})
+    for text in texts:
         text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
     return figure
 
 
-def shown(name: object) -> str:
+def _fonts_with(characters: set[int]) -> list[str]:
+    """Families of installed fonts that have the `characters` which the default font lacks."""
+    fonts, families = import_module("matplotlib.font_manager"), []
+    font_of = import_module("matplotlib.ft2font").FT2Font
+    lacking = characters.difference(font_of(fonts.findfont(fonts.FontProperties())).get_charmap())
+    if not lacking:
+        return []
+    listed = {entry.fname for entry in fonts.fontManager.ttflist}
+    for path in set(fonts.findSystemFonts()) - listed:  # installed since matplotlib made its list
+        with suppress(OSError, RuntimeError, ValueError):
+            fonts.fontManager.addfont(path)
+    # Upright sans-serif fonts first, as they are the most like the default.
+    entries = fonts.fontManager.ttflist
+    for entry in sorted(entries, key=lambda e: (e.style != "normal", "Sans" not in e.name, e.name)):
+        if lacking and not entry.name.replace(" ", "").lstrip(".").startswith("LastResort"):
+            with suppress(OSError, RuntimeError):  # removed since, or damaged
+                if found := lacking.intersection(font_of(entry.fname).get_charmap()):
+                    families.append(entry.name)
+                    lacking -= found
+    return families
+
+
+def shown(name: object, length: int = _LONGEST_NAME) -> str:
     """A name as it is drawn: on one line, cut in the middle if long, and never taken for TeX."""
-    text, half = " ".join(str(name).split()), _LONGEST_NAME // 2
-    if len(text) > _LONGEST_NAME:
+    text, half = printable(" ".join(str(name).split())), length // 2
+    if len(text) > length:
         text = f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
     return text.replace("$", r"\$")
 

@@ -1,5 +1,7 @@
 """The picture of one prediction, after figure 5 of the RGMP paper."""
 
+import math
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +17,13 @@ from torch_rgmp.explain.attribution import Explanation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_PANELS_ACROSS, _PARTS_SHOWN, _LINE_CHARACTERS = 5, 6, 140  # what fits the figure's size
+
 
 def plot_explanation(
     explanation: Explanation, *, true_labels: Iterable[str] | None = None, sources: int = 2
 ) -> "Figure":
-    """Draw the subgraph of a row's labels, beside their probabilities with and without the graph.
+    """Draw a row, what in it moved its labels, their subgraph, and their probabilities.
 
     The strongest edges into each explained label are arrows, marked with their effect on its logit.
     The other edges among the labels shown are thin lines.
@@ -28,6 +32,14 @@ def plot_explanation(
         explanation: From `RGMPClassifier.explain`.
         true_labels: The names of the row's true labels, which are then shown and starred.
         sources: How many of each explained label's strongest edges to draw as arrows.
+
+    Examples:
+        >>> from sklearn.datasets import make_multilabel_classification
+        >>> from torch_rgmp import RGMPClassifier
+        >>> from torch_rgmp.explain import plot_explanation
+        >>> X, y = make_multilabel_classification(40, n_classes=4, random_state=0)
+        >>> clf = RGMPClassifier(max_epochs=2, verbose=False).fit(X, y)
+        >>> plot_explanation(clf.explain(X[0], top_k=2)).savefig("row.png")
     """
     table = explanation.all_labels
     true = _style.checked_labels(true_labels, list(table.index))
@@ -37,11 +49,35 @@ def plot_explanation(
         raise ValueError("the explanation has no labels to draw, since all of them are known")
     names.sort(key=lambda name: -table.at[name, "probability"])
 
-    figure = _style.new_figure(13, max(5.5, 1.6 + 0.42 * len(names)))
-    left, right = figure.subfigures(1, 2, width_ratios=[1.45, 1])
+    height = max(5.5, 1.6 + 0.42 * len(names))
+    if explanation.features.empty:
+        figure = lower = _style.new_figure(13, height)
+    else:
+        extra = 0.9 + 2.1 * math.ceil(len(explanation.labels) / _PANELS_ACROSS)
+        figure = _style.new_figure(13, height + extra)
+        upper, lower = figure.subfigures(2, 1, height_ratios=[extra, height])
+        _draw_features(upper, explanation, true)
+    left, right = lower.subfigures(1, 2, width_ratios=[1.45, 1])
     _draw_subgraph(left, explanation, names, arrows, true)
     _draw_probabilities(right, table.loc[names], true)
     return _style.finished(figure)
+
+
+def _draw_features(panel: Any, explanation: Explanation, true: list[str]) -> None:
+    lines = textwrap.wrap(explanation.row_text(), _LINE_CHARACTERS)
+    panel.suptitle("\n".join(_style.shown(line, _LINE_CHARACTERS) for line in lines), fontsize=10)
+    labels = explanation.labels.index
+    down = math.ceil(len(labels) / _PANELS_ACROSS)
+    for place, label in enumerate(labels, 1):
+        effects = explanation.named_features(label).head(_PARTS_SHOWN).sort_values()
+        axes, rows = panel.add_subplot(down, math.ceil(len(labels) / down), place), len(effects)
+        colors = np.where(effects > 0, _style.BLUE, _style.VERMILION)
+        axes.barh(range(rows), effects, color=colors.tolist())
+        axes.set_yticks(range(rows), list(map(_style.shown, effects.index)), fontsize=9)
+        axes.set_title(_style.marked(label, true), fontsize=10, fontweight="bold", loc="right")
+        axes.axvline(0, color=_style.BLACK, linewidth=0.8)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    panel.supxlabel("Effect of a word or column on the logit", fontsize=10)
 
 
 def _places(names: list[str]) -> dict[str, np.ndarray]:
@@ -114,8 +150,9 @@ def _draw_arrows(
     taken = list(places.values())
     for index, edge in enumerate(edges):  # each number goes where its own curve is most alone
         spots, others = curves[index][8:-8], curves[:index] + curves[index + 1 :]
-        room = np.minimum(_room(spots, taken) / 2, _room(spots, np.vstack([taken, *others])))
-        taken.append(spots[room.clip(max=1.5).argmax()])
+        clear = _room(spots, taken) / 2  # below 1, it covers another number: worse than a curve
+        room = np.minimum(clear, _room(spots, np.vstack([taken, *others]))).clip(max=1.5)
+        taken.append(spots[(room + 2 * clear.clip(max=1)).argmax()])
         color = lines[edge.relation]["color"]
         box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": color}
         text = f"{edge.effect:+.{2 if largest >= 0.1 else 3}f}"

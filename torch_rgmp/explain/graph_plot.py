@@ -26,6 +26,12 @@ def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int 
             `None` for all. Declared relations are always drawn.
         max_labels: Of more labels than this, those with declared relations and then those with the
             strongest edges are drawn. The title says how much is left out.
+
+    Examples:
+        >>> from torch_rgmp import LabelGraph
+        >>> from torch_rgmp.explain import plot_graph
+        >>> tags = [["grain", "wheat"], ["oil"], ["grain", "corn"], ["oil", "gas"]]
+        >>> plot_graph(LabelGraph.from_labels(tags, top_k=2)).savefig("graph.png")
     """
     pairs = pairs_of(graph)
     declared = ~pairs["relation"].isin(graph.relation_names[:2])
@@ -49,14 +55,14 @@ def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int 
     for relation, edges in drawn.groupby("relation", sort=False):
         is_declared, top = np.isinf(edges["strength"].iloc[0]), edges["strength"].max()
         for edge in edges.itertuples():
-            share = 0.4 if is_declared or not top else edge.strength / top
+            relative = 0.4 if is_declared or not top else edge.strength / top
             start, end = places[edge.source], places[edge.target]
             lean = 0.45 if is_declared else 0.72  # apart, as a pair may have both kinds of edge
             bend = (start + end) / 2 * lean * (1 - np.linalg.norm(start - end) / (2 * radius))
             # Pushes join labels far apart, and would otherwise hide the rest.
             faint = relation == "push" and len(edges) > 40
-            style = {"linewidth": 0.5 + (1.2 if faint else 2.2) * share, **lines[relation]}
-            style |= {"alpha": 0.25 + 0.6 * share if faint else 0.9, "zorder": 1 if faint else 2}
+            style = {"linewidth": 0.5 + (1.2 if faint else 2.2) * relative, **lines[relation]}
+            style |= {"alpha": 0.25 + 0.6 * relative if faint else 0.9, "zorder": 1 if faint else 2}
             draw_edge(axes, start, bend, end, arrow=edge.directed, **style)
         widest = edges["phi"].iloc[0]
         label = _style.shown(relation) + (f" (widest: phi {widest:+.2f})" if widest else "")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LOSSES = {"train_loss": "training", "val_loss": "validation"}
+_MARKED_EPOCHS = 15  # more markers than this run together
 
 
 def plot_history(history: Sequence[Mapping[str, Any]]) -> "Figure":
@@ -21,6 +22,14 @@ def plot_history(history: Sequence[Mapping[str, Any]]) -> "Figure":
 
     Args:
         history: A classifier's `history_`, or what `training.train` returns.
+
+    Examples:
+        >>> from sklearn.datasets import make_multilabel_classification
+        >>> from torch_rgmp import RGMPClassifier
+        >>> from torch_rgmp.explain import plot_history
+        >>> X, y = make_multilabel_classification(40, n_classes=4, random_state=0)
+        >>> clf = RGMPClassifier(max_epochs=2, verbose=False).fit(X, y)
+        >>> plot_history(clf.history_).savefig("training.png")
     """
     if not len(history):
         raise ValueError("the history has no epochs")
@@ -44,7 +53,7 @@ def plot_history(history: Sequence[Mapping[str, Any]]) -> "Figure":
 def _draw_panel(
     axes: Any, title: str, quantity: str, records: pd.DataFrame, curves: dict[str, str]
 ) -> None:
-    handles, marker = [], "o" if records["epoch"].max() <= 15 else ""
+    handles, marker = [], "o" if records["epoch"].max() <= _MARKED_EPOCHS else ""
     for (column, label), line in zip(curves.items(), cycle(_style.LINES)):
         for _, run in records.groupby("stage"):
             axes.plot(run["epoch"], run[column], marker=marker, markersize=3.5, **line)

@@ -13,6 +13,8 @@ from torch_rgmp.nn import LaMPTrace
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_DARK_CELL = 0.55  # above it, white is easier to read on the colour map than black
+
 
 def plot_lamp(
     trace: LaMPTrace,
@@ -36,6 +38,14 @@ def plot_lamp(
         top_k: How many of the best labels to show.
         max_features: How many of the features that they attend to most.
         true_labels: The names of the row's true labels, which are then shown and starred.
+
+    Examples:
+        >>> from sklearn.datasets import make_multilabel_classification
+        >>> from torch_rgmp import LaMPClassifier
+        >>> from torch_rgmp.explain import plot_lamp
+        >>> X, y = make_multilabel_classification(40, n_classes=4, random_state=0)
+        >>> clf = LaMPClassifier(channels=16, max_epochs=1, verbose=False).fit(X, y)
+        >>> plot_lamp(clf.trace(X[:1]), clf.label_names_).savefig("lamp.png")
     """
     steps, rows, _, labels, _ = trace.label_attention.shape
     if len(label_names) != labels:
@@ -70,7 +80,7 @@ def plot_lamp(
     _heatmap(panels[1], to_features[:, read], words, f"Attention to features, {at}")
     _heatmap(panels[2], to_labels, shown, f"Attention to labels, {at}")
     for (y, x), value in np.ndenumerate(proba[best]):
-        color = "white" if value > 0.55 else _style.BLACK
+        color = "white" if value > _DARK_CELL else _style.BLACK
         panels[0].text(x, y, f"{value:.2f}", ha="center", va="center", fontsize=9, color=color)
     panels[0].set_yticks(range(len(best)), shown)
     if true:

@@ -1,1 +1,1 @@
-"""The default recipe: several experts score the labels, and the label graph reconciles them."""
+"""Import paths of release 0.1. See `torch_rgmp.experts` and `torch_rgmp.recipes`."""

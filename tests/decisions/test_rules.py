@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from torch_rgmp import metrics
-from torch_rgmp.estimators import DecisionRules, Rule
+from torch_rgmp.decisions import DecisionRules, Rule
 from torch_rgmp.metrics.sweep import THRESHOLDS
 
 

@@ -1,0 +1,104 @@
+"""The baseline of `compare`."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from torch_rgmp._typing import Rows
+from torch_rgmp.estimators import DecisionRules, LaMPClassifier, RGMPClassifier
+from torch_rgmp.features import Features, FeatureScaler, row_groups
+from torch_rgmp.metrics import scores
+
+_FOLDS = 3
+# Rows of words have unit norm, and so need a far weaker penalty than standardised columns.
+_FIRST_C_FOR_WORDS, _FIRST_C = 16, 0.25
+_STEP, _MOST_STEPS = 4.0, 5  # the search for C multiplies or divides it by 4, up to five times
+
+
+class LinearBaseline:
+    """A logistic regression per label, with its penalty and decision rules tuned on inner folds.
+
+    Args:
+        rival: A classifier fitted on the same rows, whose plain features, metric, kind of decision
+            rule and seed the baseline shares.
+        X: The training rows.
+        y: Their labels, with NaN where missing.
+        weight: Their weights.
+        groups: Their groups.
+    """
+
+    def __init__(
+        self,
+        rival: RGMPClassifier | LaMPClassifier,
+        X: Rows,
+        y: sparse.csr_array,
+        weight: np.ndarray | None,
+        groups: np.ndarray | None = None,
+    ) -> None:
+        self._features, self._seed = rival.features_.without_views(), rival.random_state
+        if self._features.as_given:  # the rival has the user's own encoder
+            self._features = Features.fit(X, None, own_encoder=False)
+        matrix = self._features.transform(X, "the baseline")
+        rows = np.arange(y.shape[0])
+        self._scaler = FeatureScaler.fit(matrix, rows)
+        X = self._scaler.scaled_rows(matrix, rows)
+        weight = np.ones(len(rows)) if weight is None else weight / weight.mean()
+        together = row_groups(matrix, groups, len(rows))
+        numbers = rows if together is None else together
+        fold = np.random.default_rng(self._seed).permutation(numbers.max() + 1)[numbers] % _FOLDS
+
+        @cache
+        def trial(steps: int) -> tuple[float, DecisionRules]:
+            proba = np.empty(y.shape, np.float32)
+            for held in (fold == index for index in range(_FOLDS)):
+                self._fit(X[~held], y[~held], weight[~held], steps)
+                proba[held] = self._proba(X[held])
+            rules = DecisionRules.fit(y, proba, decision=rival.decision_)
+            return getattr(scores, rival.metric)(y, rules.decide(proba, rival.metric)), rules
+
+        best = 0
+        for way in (1, -1):
+            while abs(best + way) <= _MOST_STEPS and trial(best + way)[0] > trial(best)[0]:
+                best += way
+        self._rules = trial(best)[1]
+        self._fit(X, y, weight, best)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """`[n, L]` probabilities."""
+        matrix = self._features.transform(X, "the baseline")
+        return self._proba(self._scaler.scaled_rows(matrix, np.arange(matrix.shape[0])))
+
+    def decide(self, proba: np.ndarray, *, metric: str) -> np.ndarray:
+        """`[n, L]` of 0 and 1, by the rule for `metric`."""
+        return self._rules.decide(proba, metric)
+
+    def _proba(self, X: Any) -> np.ndarray:
+        return special.expit(X @ self._slopes + self._bias)
+
+    def _fit(self, X: Any, y: sparse.csr_array, weight: np.ndarray, steps: int) -> None:
+        if self._scaler.words:
+            model = LogisticRegression(
+                C=_FIRST_C_FOR_WORDS, solver="liblinear", dual=True, tol=1e-2
+            )
+            X = sparse.csr_array((X.data, X.indices.astype("i"), X.indptr.astype("i")), X.shape)
+        else:
+            model = LogisticRegression(C=_FIRST_C)
+        model.set_params(C=model.C * _STEP**steps, max_iter=300, random_state=self._seed)
+        self._slopes = np.zeros((X.shape[1], y.shape[1]), np.float32)
+        self._bias = np.zeros(y.shape[1], np.float32)
+        columns = y.tocsc()
+        for label in range(y.shape[1]):
+            target = columns[:, [label]].toarray()[:, 0]
+            used = ~np.isnan(target) & (weight > 0)
+            positives = target[used].sum()
+            if positives in (0, used.sum()):
+                self._bias[label] = special.logit((positives + 0.5) / (used.sum() + 1))
+                continue
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.fit(X if used.all() else X[used], target[used], weight[used])
+            self._slopes[:, label], self._bias[label] = model.coef_[0], model.intercept_[0]

@@ -1,0 +1,178 @@
+"""The label graph on top of a model that the user already has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from torch_rgmp._typing import Device, Labels, Numbers, RandomState, Rows
+from torch_rgmp.estimators._base_model import fit_with_held_out, groups_of, scores_of
+from torch_rgmp.estimators.rgmp import GraphClassifier
+from torch_rgmp.features import Features, FileLayout, score_columns, score_matrix
+from torch_rgmp.graph import LabelGraph, Relation
+from torch_rgmp.recipes import RECIPES, Recipe
+
+
+class RGMPRefiner(GraphClassifier):
+    """Calibrates any models' scores, and corrects them along the label graph.
+
+    `X` holds scores: probabilities, logits or margins, with NaN where there is none. They are
+    `[n, L]`; `[n, L, C]` or a list for several models; scikit-learn's list of `[n, 2]`; or a table
+    whose columns are the labels' names, each model's with its own prefix or suffix. Fit it on
+    scores of rows that the models were not trained on. Its methods are those of `RGMPClassifier`.
+
+    Args:
+        estimator: A scikit-learn classifier or pipeline. `X` is then its input, and copies of it
+            make the held-out scores. One that is not multi-label is fitted label by label.
+        cv: The number of folds in which `estimator` scores the training rows.
+        graph: As for `RGMPClassifier`, as are all the rest.
+        percentiles: Find the graph by these percentiles of phi.
+        top_k: Find it from each label's `k` strongest pairs of each sign. The default is 16.
+        relations: `Relation` objects to add to the graph.
+        respect_relations: Whether decisions obey their implications and exclusions.
+        coherent: Whether probabilities do too.
+        channels: Size of each label's state.
+        num_layers: Rounds of message passing; 0 for none.
+        backend: As for `RGMPConv`.
+        reveal: The share of training rows in which some labels are shown, to learn to use `known`.
+        max_epochs: The most epochs for each head.
+        max_time: Seconds of training, not counting `estimator`'s.
+        metric: What `predict` decides for and `score` reports.
+        decision: `"auto"` for the best rule per metric, or `"threshold"`.
+        device: Where to train and predict; by default CUDA if there is one.
+        verbose: Whether to show progress on stderr.
+        random_state: Makes a fit repeatable on CPU, if `estimator`'s is.
+
+    Attributes:
+        estimator_: `estimator`, fitted on all rows. The model file does not hold it: keep it, and
+            give it to `load`.
+
+    Examples:
+        >>> from sklearn.datasets import make_multilabel_classification
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> from torch_rgmp import RGMPRefiner
+        >>> X, y = make_multilabel_classification(100, random_state=0)
+        >>> refiner = RGMPRefiner(LogisticRegression(), random_state=0, verbose=False).fit(X, y)
+        >>> refiner.predict(X[:2], metric="macro_f1").shape
+        (2, 5)
+    """
+
+    _stored_as = "RGMPRefiner"
+    batch_size = column_types = checkpoint = None  # which the other classifiers have
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        cv: int = 5,
+        graph: LabelGraph | None = None,
+        percentiles: tuple[float, float] | None = None,
+        top_k: int | None = None,
+        relations: Sequence[Relation] | None = None,
+        respect_relations: bool = False,
+        coherent: bool = False,
+        channels: int | None = None,
+        num_layers: int | None = None,
+        backend: str = "auto",
+        reveal: float | None = None,
+        max_epochs: int | None = None,
+        max_time: float | None = None,
+        metric: str = "example_f1",
+        decision: str | None = None,
+        device: Device = None,
+        verbose: bool = True,
+        random_state: RandomState = None,
+    ) -> None:
+        self.estimator = estimator
+        self.cv = cv
+        self.graph = graph
+        self.percentiles = percentiles
+        self.top_k = top_k
+        self.relations = relations
+        self.respect_relations = respect_relations
+        self.coherent = coherent
+        self.channels = channels
+        self.num_layers = num_layers
+        self.backend = backend
+        self.reveal = reveal
+        self.max_epochs = max_epochs
+        self.max_time = max_time
+        self.metric = metric
+        self.decision = decision
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _recipe(self) -> Recipe[Any]:
+        return RECIPES["refiner"]
+
+    def fit(
+        self,
+        X: Rows,
+        y: Labels,
+        sample_weight: Numbers | None = None,
+        *,
+        groups: Numbers | None = None,
+        X_val: Rows | None = None,
+        y_val: Labels | None = None,
+        label_names: Sequence[str] | None = None,
+        features: Features | None = None,
+    ) -> Self:
+        """As `RGMPClassifier.fit`, with held-out scores as `X`, or else `estimator`'s input."""
+        self._recipe().resolve(self._params())  # before `estimator` takes its time
+        labels, names = self._labels(y, label_names)
+        layout, fitted, columns = FileLayout() if features is None else features.file, None, None
+        if self.estimator is not None:
+            groups = groups_of(X, groups, labels.shape[0])
+            fitted, X = fit_with_held_out(
+                self.estimator, X, labels, sample_weight, groups, self.cv, self.random_state
+            )
+            X_val = None if X_val is None else scores_of(fitted, X_val, names)
+        elif isinstance(X, pd.DataFrame):
+            columns = score_columns(list(X), names)
+        scores = score_matrix(X, names, columns)
+        super().fit(
+            scores,
+            labels,
+            sample_weight,
+            groups=groups,
+            X_val=None if X_val is None else score_matrix(X_val, names, columns),
+            y_val=y_val,
+            label_names=names,
+            features=Features(scores.shape[1], file=replace(layout, feature_names=columns)),
+        )
+        self.estimator_ = fitted
+        if fitted is not None:
+            self._spec = {**self._spec, "estimator": type(self.estimator).__name__}
+        return self
+
+    def _adopt(self, fitted: BaseEstimator) -> None:
+        """Take the fitted estimator that a model file does not hold."""
+        check_is_fitted(fitted, msg="this %(name)s is not fitted: pass the refiner's `estimator_`")
+        self.estimator = self.estimator_ = fitted
+
+    def _prepared(self, X: Rows, known: Labels | None) -> tuple[Any, sparse.csr_array | None]:
+        check_is_fitted(self)
+        if "estimator" in self._spec:
+            X = scores_of(self.estimator_, X, self.label_names_)
+        scores = score_matrix(X, self.label_names_, self.features_.file.feature_names)
+        if (found := scores.shape[1] // len(self.label_names_)) != self._spec["num_scores"]:
+            raise ValueError(
+                f"the refiner was fitted on the scores of {self._spec['num_scores']} model(s), "
+                f"but these are of {found}"
+            )
+        return super()._prepared(scores, known)
+
+    def _one_row(self, row: Any, known: Any) -> tuple[Any, sparse.csr_array | None]:
+        check_is_fitted(self)
+        if getattr(row, "shape", None) == (len(self.label_names_), self._spec["num_scores"]):
+            row = np.asarray(row)[None]
+        return super()._one_row(row, known)
+
+    def _row_parts(self, X: Rows) -> None:
+        """Scores are not words or columns."""

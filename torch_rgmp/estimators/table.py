@@ -1,0 +1,5 @@
+"""An import path of release 0.1. See `torch_rgmp.features`."""
+
+from torch_rgmp.features import TableEncoder
+
+__all__ = ["TableEncoder"]

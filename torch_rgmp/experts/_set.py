@@ -1,0 +1,91 @@
+"""The chosen experts as one module."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from torch_rgmp.experts._base import Expert
+from torch_rgmp.experts._registry import EXPERTS
+from torch_rgmp.features import FeatureScaler
+
+
+class ExpertSet(nn.Module):
+    """From raw features `[B, N]` to every expert's scores of each label, `[B, L, C]`.
+
+    Each expert is a submodule under its name, such as `.kernel`; one that was left out is `None`.
+    The last of the N columns belong to the `views`, each of which is such a set itself.
+    """
+
+    accepts_sparse = True
+
+    def __init__(
+        self,
+        scaler: FeatureScaler,
+        experts: Mapping[str, Expert],
+        views: Mapping[str, "ExpertSet"] | None = None,
+    ) -> None:
+        super().__init__()
+        self.scaler = scaler
+        for name, expert in experts.items():
+            self.add_module(name, expert)
+        for name in EXPERTS.keys() - experts.keys():
+            setattr(self, name, None)
+        self.views = nn.ModuleDict(views)
+
+    @property
+    def by_name(self) -> dict[str, Expert]:
+        """The experts, in the order of their scores."""
+        return {name: part for name, part in self.named_children() if isinstance(part, Expert)}
+
+    @property
+    def by_view(self) -> dict[str, "ExpertSet"]:
+        """The sets of the further views, whose scores follow."""
+        return {name: part for name, part in self.views.items() if isinstance(part, ExpertSet)}
+
+    @property
+    def num_scores(self) -> int:
+        """C."""
+        return sum(
+            part.num_scores for parts in (self.by_name, self.by_view) for part in parts.values()
+        )
+
+    def options(self) -> dict[str, Any]:
+        """The JSON config from which `from_options` builds the same module."""
+        return {
+            "width": len(self.scaler.scale),
+            "kind": self.scaler.kind,
+            "experts": {name: expert.options for name, expert in self.by_name.items()},
+            "views": {name: view.options() for name, view in self.by_view.items()},
+        }
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """A module to load a state dict into."""
+        if unknown := [name for name in options["experts"] if name not in EXPERTS]:
+            raise ValueError(
+                f"the model has the expert {unknown[0]!r}, which this torch_rgmp lacks: "
+                "upgrade torch_rgmp"
+            )
+        experts = {
+            name: EXPERTS[name].from_options(own) for name, own in options["experts"].items()
+        }
+        views = {name: cls.from_options(own) for name, own in options.get("views", {}).items()}
+        return cls(FeatureScaler(options["width"], options["kind"]), experts, views)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.views:
+            return torch.cat(self._scores(x), -1)
+        sets = [self, *self.by_view.values()]
+        x = x if x.layout == torch.strided else x.to_dense()
+        parts = x.split([len(own.scaler.scale) for own in sets], dim=1)
+        scores = [own._scores(part) for own, part in zip(sets, parts, strict=True) if own.by_name]
+        return torch.cat([score for own in scores for score in own], -1)
+
+    def _scores(self, x: Tensor) -> list[Tensor]:
+        experts = self.by_name.values()
+        x = dense = self.scaler(x)
+        if x.layout != torch.strided and not all(expert.accepts_sparse for expert in experts):
+            dense = x.to_dense()
+        return [expert(x if expert.accepts_sparse else dense) for expert in experts]

@@ -1,0 +1,26 @@
+"""Every recipe, by the name that the model file stores."""
+
+from typing import Any
+
+from torch import nn
+
+from torch_rgmp._checks import check_choice
+from torch_rgmp.recipes._base import Recipe
+from torch_rgmp.recipes._default import DefaultRecipe
+from torch_rgmp.recipes._encoder import EncoderRecipe
+from torch_rgmp.recipes._lamp import LaMPRecipe
+from torch_rgmp.recipes._paper import PaperRecipe
+from torch_rgmp.recipes._refiner import RefinerRecipe
+
+RECIPES: dict[str, Recipe[Any]] = {
+    recipe.name: recipe
+    for recipe in (DefaultRecipe(), EncoderRecipe(), PaperRecipe(), LaMPRecipe(), RefinerRecipe())
+}
+
+
+def rgmp_recipe(name: str, encoder: nn.Module | None) -> Recipe[Any]:
+    """The recipe that `RGMPClassifier`'s `recipe` and `encoder` ask for."""
+    offered = [own for own, recipe in RECIPES.items() if recipe.offered]
+    if check_choice("recipe", name, ["auto", *offered]) == "auto":
+        name = DefaultRecipe.name if encoder is None else EncoderRecipe.name
+    return RECIPES[name]
