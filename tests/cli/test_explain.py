@@ -31,3 +31,11 @@ def test_the_picture_marks_the_files_labels(rgmp, model, frame):
 def test_mistakes(rgmp, model, folder):
     assert "only 40 rows" in rgmp("explain", model, folder / "test.csv", "--row", 41).error
     assert "needs --plot" in rgmp("explain", model, folder / "test.csv", "--mark-true").error
+
+
+def test_the_row_and_its_words_are_shown(rgmp, model, folder, frame):
+    args = ["explain", model, folder / "test.csv", "--row", 2, "--top-k", 1]
+    found, printed = json.loads(rgmp(*args, "--json").out), rgmp(*args).out
+    word = found["features"][0]["word"]
+    assert found["cells"]["text"] == frame["text"][1] and word in frame["text"][1].split()
+    assert frame["text"][1] in printed and f'for: "{word}"' in printed

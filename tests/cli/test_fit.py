@@ -1,9 +1,12 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from torch_rgmp import LaMPClassifier, RGMPClassifier, load
+from torch_rgmp.features import TableEncoder
+from torch_rgmp.io import _table_labels
 from torch_rgmp.training.loop import Trainer
 
 
@@ -48,6 +51,26 @@ def test_columns_are_described_before_training(fit, given, capsys):
     assert given["clf"].column_types == {"SIZE": "ignore"}
 
 
+def test_the_file_is_opened_and_understood_once(fit, folder, monkeypatch):
+    calls = []
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(first, *args, **options):
+            calls.append((name, first))
+            return original(first, *args, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(Path, "open")
+    count(TableEncoder, "fit")
+    count(_table_labels.TagColumns, "convert")
+    assert fit().status == 0
+    assert calls.count(("open", folder / "small.csv")) == 1
+    assert [name for name, _ in calls if name != "open"] == ["convert", "fit"]
+
+
 def test_options_reach_the_estimator(fit, given):
     with pytest.raises(Stop):
         fit(
@@ -57,6 +80,12 @@ def test_options_reach_the_estimator(fit, given):
     expected = {"recipe": "paper", "metric": "macro_f1", "max_time": 9, "random_state": 7}
     expected |= {"device": "cpu", "pos_weight": 2, "loss": "asl", "percentiles": (10, 90)}
     assert given["clf"].get_params().items() >= (expected | {"checkpoint": "c"}).items()
+
+
+def test_early_stopping_follows_the_monitor(fit):
+    assert fit("--monitor", "roc_auc").status == 0
+    assert load("m.safetensors").monitor == "roc_auc"
+    assert "monitor must be one of" in fit("--monitor", "luck").error
 
 
 def test_weights_and_validation_rows(fit, given, frame, folder):
@@ -152,3 +181,33 @@ def test_ctrl_c_keeps_the_old_model_and_a_checkpoint_resumes(fit, monkeypatch):
     assert fit(*args) == (130, "", "rgmp: interrupted\n")
     assert Path("m.safetensors").read_text() == "the earlier model"
     assert fit(*args).status == 0 and started == [1, 2, 2, 3]
+
+
+def test_fit_ends_with_the_held_out_scores_of_the_validation_file(fit, rgmp, folder):
+    lines = fit("--validation", folder / "test.csv", "--monitor", "roc_auc").err.splitlines()
+    clf = load("m.safetensors")
+    reports = [line for line in lines if "held-out rows" in line]
+    assert reports == lines[-2:-1] and f"micro_f1 {clf.held_out_['micro_f1']:.3f}" in reports[0]
+    scores = json.loads(rgmp("evaluate", "m.safetensors", folder / "test.csv", "--json").out)
+    assert clf.held_out_["log_loss"] == pytest.approx(scores["log_loss"], abs=1e-5)
+    assert "val_roc_auc" in clf.history_[-1]
+
+
+def test_coherence_needs_relations(fit):
+    assert "--coherent needs --hierarchy" in fit("--coherent").error
+
+
+def test_a_column_of_groups_is_no_feature(fit, frame):
+    frame.assign(author=[f"a{i // 4}" for i in range(40)]).to_csv("grouped.csv", index=False)
+    done = fit("--groups", "author", "--columns", "text", data="grouped.csv")
+    assert "40 rows in 10 sets of copies or groups" in done.err
+    assert list(load("m.safetensors").feature_names_in_) == ["text"]
+
+
+def test_rows_that_nobody_has_tagged_are_counted(rgmp, given, capsys):
+    done = [{"result": [{"value": {"choices": ["late"]}}]}]
+    tasks = [{"data": {"text": f"parcel {i}"}, "annotations": done * (i < 4)} for i in range(7)]
+    Path("export.json").write_text(json.dumps(tasks))
+    with pytest.raises(Stop):
+        rgmp("fit", "export.json", "--labels", "annotations", "-o", "m.safetensors")
+    assert "rows with no label: 3. They teach that none applies" in capsys.readouterr().err

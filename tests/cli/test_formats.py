@@ -57,6 +57,15 @@ def test_mulan_xml_need_not_travel_with_the_model(fit, check, rgmp):
     assert "only a table" in rgmp("predict", "m.safetensors", "a.arff", "--id", "a").error
 
 
+def test_a_model_of_a_matrix_takes_truth_values_as_words(fit, rgmp):
+    table = TABLE.assign(a=np.where(X[:, 0] > 0, "yes", "no"))
+    Path("a.arff").write_text(arff(table).replace("a numeric", "a {no,yes}"))
+    table.to_csv("a.csv", index=False)
+    assert fit(data="a.arff", labels=("--labels", "tag_*")).status == 0
+    results = [rgmp("predict", "m.safetensors", f, "--probabilities") for f in ("a.arff", "a.csv")]
+    assert results[0].status == 0 and results[0] == results[1]
+
+
 def test_meka_and_npz_declare_their_labels(fit, check):
     Path("a.arff").write_text(arff(TABLE, "r: -C -2"))
     np.savez("a.npz", X=X, y=Y)
@@ -94,3 +103,33 @@ def test_codes_stay_text_where_a_later_file_has_only_numbers(fit, rgmp):
     expected = load("m.safetensors").predict_proba(table[:2])
     np.testing.assert_allclose(np.loadtxt(lines[1:], delimiter=",")[:, 1:], expected, rtol=1e-5)
     assert not np.allclose(*expected)
+
+
+def test_a_lone_row_is_read_as_its_training_file_was(fit, rgmp):
+    rows = ["1.234\t01/02/55\t02134\tyes\ta", "900\t25/12/1948\t90210\tno\tb"]
+    Path("a.tsv").write_text("\n".join(["x\tday\tzip\tok\ttags", *rows * 10]))
+    Path("b.csv").write_text("x,day,zip,ok\n1.234,01/02/55,2134,TRUE\n")
+    assert fit("--decimal", ",", data="a.tsv", labels=("--labels", "tags")).status == 0
+    meant = pd.DataFrame({"x": [1234], "day": ["1955-02-01"], "zip": ["02134"], "ok": ["yes"]})
+    clf = load("m.safetensors")
+    assert clf.metadata_ == {}
+    for path in ("a.tsv", "b.csv"):
+        result = rgmp("predict", "m.safetensors", path, "--probabilities")
+        found = np.loadtxt(result.out.splitlines()[1:2], delimiter=",")[1:]
+        np.testing.assert_allclose(found, clf.predict_proba(meant)[0], rtol=1e-5)
+        assert result.err == ""
+
+
+def test_bad_cells_of_all_batches_get_one_warning_per_column(fit, rgmp):
+    table = pd.DataFrame(
+        {"day": "2024-01-15", "city": ["Oslo", "Bern"] * 6, "tags": ["a", "b"] * 6}
+    )
+    table.to_csv("a.csv", index=False)
+    table.loc[[2, 9], "day"], table.loc[[1, 5, 11], "city"] = "TBD", ["Rome", "Riga", "Rome"]
+    table.to_csv("b.csv", index=False)
+    assert fit(data="a.csv", labels=("--labels", "tags")).status == 0
+    result = rgmp("predict", "m.safetensors", "b.csv", "--batch-size", 4)
+    assert result.status == 0 and result.out.count("\n") == 13
+    day, city = result.err.splitlines()
+    assert "'day', row 3: 'TBD'" in day and day.endswith("(1 such value in 2 rows)")
+    assert "'city', row 2: 'Rome'" in city and city.endswith("(2 such values in 3 rows)")

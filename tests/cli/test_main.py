@@ -7,8 +7,8 @@ import pytest
 
 import torch_rgmp
 from torch_rgmp import metrics
+from torch_rgmp._messages import argument, option, spelled_as
 from torch_rgmp.cli import _options, graph
-from torch_rgmp.cli._console import Console
 
 ENV = os.environ | {"PYTHONPATH": str(Path(torch_rgmp.__file__).parents[1])}
 
@@ -39,22 +39,18 @@ def test_wrong_usage_is_one_line(rgmp, args):
     assert result.status == 2 and result.err == result.error + "\n"
 
 
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("set decimal='.' or decimal=','", "set --decimal '.' or --decimal ','"),
-        ("a.csv: decimal must be '.'", "a.csv: --decimal must be '.'"),
-        ("set header_row=3 if\nit is", "set --header-row 3 if it is"),
-        ("a.csv: labels= asks for 'x decimal=1'", "a.csv: --labels asks for 'x decimal=1'"),
-        ("or set quoting=False if", "or set --no-quoting if"),
-        ("lower learning_rate, and look", "lower --learning-rate, and look"),
-        ("in/decimal=1/header_row.csv: no labels", "in/decimal=1/header_row.csv: no labels"),
-        ("the labels must be a decimal", "the labels must be a decimal"),
-    ],
-)
-def test_keywords_become_flags(message, expected):
-    names = ("decimal", "header_row", "labels", "learning_rate")
-    assert Console({n: f"--{n.replace('_', '-')}" for n in names}).reworded(message) == expected
+def test_the_library_names_an_argument_as_its_caller_does():
+    def spelled():
+        settings = [option("decimal"), option("decimal", ","), option("quoting", False)]
+        return [*settings, argument("decimal"), option("hidden", 3)]
+
+    with spelled_as({"decimal": "--decimal", "quoting": "--no-quoting"}):
+        assert spelled() == ["--decimal", "--decimal ','", "--no-quoting", "--decimal", "hidden=3"]
+    assert spelled() == ["decimal=", "decimal=','", "quoting=False", "decimal", "hidden=3"]
+
+
+def test_a_users_words_are_not_taken_for_arguments(rgmp):
+    assert "error: header_row must be.csv: no such" in rgmp("graph", "header_row must be.csv").error
 
 
 def test_a_reader_warning_is_one_line_with_flags(rgmp):

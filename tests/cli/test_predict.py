@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from torch_rgmp import RGMPClassifier, load
-from torch_rgmp.cli._output import write_table
 
 
 def rows(result):
@@ -59,13 +59,13 @@ def test_an_unlisted_tag_is_unknown_not_rejected(predict, model, frame):
 
 def test_batches_stream_and_change_nothing(predict, frame, monkeypatch):
     frame[["size", "text"]].assign(extra=1).to_csv("a.csv", index=False)
-    whole, sizes, tags = rows(predict()), [], RGMPClassifier.predict_tags
+    whole, sizes, proba = rows(predict()), [], RGMPClassifier.predict_proba
 
     def counted(clf, X, **options):
         sizes.append(len(X))
-        return tags(clf, X, **options)
+        return proba(clf, X, **options)
 
-    monkeypatch.setattr(RGMPClassifier, "predict_tags", counted)
+    monkeypatch.setattr(RGMPClassifier, "predict_proba", counted)
     header, *body = rows(predict("--batch-size", 16, data="a.csv"))
     assert sizes == [16, 16, 8] and header == ["row", "tags"]
     assert body == [[str(i), row[1]] for i, row in enumerate(whole[1:], start=1)]
@@ -80,22 +80,18 @@ def test_output_files_and_a_chosen_id(predict, frame):
     assert first["text"] == frame["text"][0] and "=SUM(A1)" in first["tags"]
 
 
-def test_a_failure_in_a_late_batch_keeps_the_old_output(predict, frame):
-    frame.assign(size=[*[1] * 39, "big"]).to_csv("a.csv", index=False)
+def test_a_failure_in_a_late_batch_keeps_the_old_output(predict, frame, monkeypatch):
+    def fail_late(clf, X, **_):
+        if len(X) < 16:
+            raise ValueError("late")
+        return np.zeros((len(X), 6), np.float32)
+
+    monkeypatch.setattr(RGMPClassifier, "predict_proba", fail_late)
+    frame.to_csv("a.csv", index=False)
     Path("tags.csv").write_text("earlier")
-    error = predict("-o", "tags.csv", "--batch-size", 16, data="a.csv").error
-    assert "a.csv: column 'size', row 40: 'big'" in error
+    assert "a.csv: late" in predict("-o", "tags.csv", "--batch-size", 16, data="a.csv").error
     assert Path("tags.csv").read_text() == "earlier"
     assert sorted(path.name for path in Path().iterdir()) == ["a.csv", "tags.csv"]
-
-
-def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
-    cells = ["=1+1", "+1", "-a", "@a", " =a", "\ta", ["=a", "b"], "-5", -0.5, "a=b"]
-    write_table(str(tmp_path / "a.csv"), ["=h"], [[cell] for cell in cells])
-    assert (tmp_path / "a.csv").read_text().splitlines() == [
-        *["'=h", "'=1+1", "'+1", "'-a", "'@a", "' =a", "'\ta", "'=a;b"],
-        *["-5", "-0.5", "a=b"],
-    ]
 
 
 def test_the_separator_is_in_no_tag(fit, rgmp, frame):
@@ -111,8 +107,13 @@ def test_the_separator_is_in_no_tag(fit, rgmp, frame):
         (["--top-k", 7], "only 6 labels"),
         (["--known", "seen"], "--known asks for 'seen'"),
         (["--id", "key"], "--id asks for 'key'"),
-        (["-o", "tags.xlsx"], "must end in .csv"),
+        (["-o", "tags.xls"], "must end in .csv"),
         (["--probabilities", "--metric", "micro_f1"], "does not go with"),
+        (["--probabilities", "--min-precision", 0.9], "does not go with"),
+        (["--top-k", 1, "--min-precision", 0.9], "not allowed with"),
+        (["--min-precision", 90], "between 0 and 1"),
+        (["--per-label"], "needs --min-precision"),
+        (["--keep", "title"], "--keep asks for 'title'"),
     ],
 )
 def test_mistakes(predict, args, expected):
@@ -125,3 +126,75 @@ def test_wrong_files(rgmp, predict, model, frame):
     assert "also uses it" in predict("-o", "a.csv", data="a.csv").error
     assert "not a torch_rgmp model" in rgmp("predict", "a.csv", model).error
     assert "absent: no such file" in rgmp("predict", "absent", "a.csv").error
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "jsonl"])
+def test_a_sheet_with_kept_columns_tags_and_confidences(predict, model, frame, suffix):
+    frame = frame.assign(note="=1+1", zip="02134", price="1.10", tags="old")
+    frame.to_csv("a.csv", index=False)
+    keep = ["--keep", "text", "--keep", "note:tags"]
+    assert predict(*keep, "-o", f"out.{suffix}", "--batch-size", 16, data="a.csv").status == 0
+    sheet = {
+        "xlsx": lambda: pd.read_excel("out.xlsx", dtype=str, keep_default_na=False),
+        "parquet": lambda: pd.read_parquet("out.parquet"),
+        "jsonl": lambda: pd.read_json("out.jsonl", lines=True, dtype=False),
+    }[suffix]()
+    assert list(sheet) == [
+        *["id", "text", "note", "zip", "price", "input_tags", "tags", "confidences"]
+    ]
+    assert (
+        sheet.iloc[:, :6].values.tolist() == frame.drop(columns=["size", "topics"]).values.tolist()
+    )
+    clf = load(model)
+    proba = pd.DataFrame(clf.predict_proba(frame), columns=clf.label_names_)
+    for i, expected in enumerate(clf.predict_tags(frame)):
+        tags, confidences = (split(c) if suffix == "xlsx" else c for c in sheet.iloc[i, 6:])
+        assert list(tags) == expected
+        assert list(map(float, confidences)) == pytest.approx(proba.loc[i, expected], abs=6e-4)
+
+
+def test_a_second_id_is_kept_and_a_csv_can_be_made_for_excel(predict):
+    assert rows(predict("--id", "size", "--id", "id"))[0] == ["size", "id", "tags"]
+    assert predict("--excel", "-o", "tags.csv").status == 0
+    assert Path("tags.csv").read_bytes() == predict().out.encode("utf-8-sig")
+
+
+def test_a_known_tag_that_training_never_saw_is_kept(predict, frame):
+    frame.assign(seen=["corn;zinc", *[""] * 39]).to_csv("a.csv", index=False)
+    result = predict("--known", "seen", "--confidences", data="a.csv")
+    _, first, second, *_ = rows(result)
+    assert split(first[1])[:2] == ["zinc", "corn"] and first[2].startswith("1.0;1.0")
+    assert "zinc" not in second[1] and "never saw" in result.err
+
+
+@pytest.mark.parametrize("cell", ["inf", "1e99", "TBD"])
+def test_one_bad_cell_costs_that_cell(predict, frame, cell):
+    frame.assign(size=[*[1] * 39, cell]).to_csv("a.csv", index=False)
+    frame.assign(size=[*[1] * 39, ""]).to_csv("b.csv", index=False)
+    result = predict("--probabilities", "--batch-size", 16, data="a.csv")
+    assert rows(result) == rows(predict("--probabilities", "--batch-size", 16, data="b.csv"))
+    assert "column 'size', row 40" in result.err and result.err.count("\n") == 1
+
+
+@pytest.mark.parametrize("per_label", [False, True])
+def test_a_stated_precision_marks_rows_to_review(predict, model, frame, per_label):
+    frame.loc[0, "text"] = ""
+    frame.to_csv("a.csv", index=False)
+    args = ["--min-precision", 0.97, *(["--per-label"] if per_label else [])]
+    header, *body = rows(predict(*args, data="a.csv"))
+    clf = load(model)
+    given = clf.predict_tags(frame, min_precision=0.97, per_label=per_label)
+    usual = clf.predict_tags(frame)
+    withheld = [[t for t in row if t not in own] for row, own in zip(usual, given, strict=True)]
+    assert header == ["id", "tags", "review", "withheld"]
+    assert [split(row[1]) for row in body] == given
+    assert [split(row[3]) for row in body] == withheld
+    review = [bool(rest or not own) for own, rest in zip(given, withheld, strict=True)]
+    assert [row[2] for row in body] == list(map(str, review)) and review[0]
+
+
+@pytest.mark.parametrize("args", [[], ["--probabilities"], ["--min-precision", 0.5]])
+def test_a_file_without_rows_gives_only_a_header(predict, frame, args):
+    frame[:0].to_csv("a.csv", index=False)
+    result = predict(*args, data="a.csv")
+    assert rows(result) == rows(predict(*args))[:1] and "no rows" in result.err

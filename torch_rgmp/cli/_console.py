@@ -1,72 +1,59 @@
 """What the command says on stderr: progress, warnings and errors."""
 
 import io
-import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-# Advice that does not turn into flags word by word.
-_PHRASES = {
-    "quoting=False": "--no-quoting",
-    "zero_based=False": "--one-based",
-    "set separator=": "set tag_separator=",
-    "set the type": "set its --type",
-    "set the column's type": "set the column's --type",
-    'pass readout="label" in place of the flat readout, or ': "",
-    "RGMPClassifier() with its defaults": "--model rgmp",
-    "in place of percentiles": "in place of --percentiles",
-}
-_KEYWORD = re.compile(
-    r"""
-    (?<!\w)(?:'[^']*'|"[^"]*")                # the user's own text, which stays as it is
-    | (?<![^\s(])(?P<name>[a-z_]+)
-      (?: (?P<equals>=)(?P<value>(?=[\w'"]))? | (?=(?P<verb>\ must\ |\ is\ ')|[\s,;]|$) )
-    """,
-    re.VERBOSE,
-)
+from torch_rgmp._messages import CellWarning, printable
 
 
 class Console:
-    """Messages for the user, with the library's keywords spelled as flags.
-
-    Args:
-        flags: The flag of each keyword that the running command has.
-        quiet: Whether to leave out progress.
+    """Messages for the user, each on one line.
 
     Attributes:
+        quiet: Whether to leave out progress.
         rank: This process's number under `torchrun`. Above 0, only an error is shown.
     """
 
-    def __init__(self, flags: Mapping[str, str], *, quiet: bool = False) -> None:
-        self.flags, self.quiet, self.rank = flags, quiet, 0
+    def __init__(self, *, quiet: bool = False) -> None:
+        self.quiet, self.rank = quiet, 0
         self._warned: set[str] = set()
+        self._tally: dict[str, CellWarning] | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         """Show Python's warnings here, and let no locale make printing fail."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-
-        def show(message: Warning | str, *_: Any, **__: Any) -> None:
-            self.warn(str(message))
-
         with warnings.catch_warnings():
-            warnings.showwarning = show
+            warnings.showwarning = lambda message, *_, **__: self.warn(message)
             yield
+
+    @contextmanager
+    def tallying(self) -> Iterator[None]:
+        """Add up the batches' warnings about each column's cells, and give them at the end."""
+        tally: dict[str, CellWarning] = {}
+        self._tally = tally
+        yield
+        self._tally = None
+        for warning in tally.values():
+            self.warn(warning)
 
     def note(self, text: str) -> None:
         """Report progress."""
         if not self.quiet and not self.rank:
-            print(text, file=sys.stderr, flush=True)
+            print(printable(text), file=sys.stderr, flush=True)
 
-    def warn(self, text: str) -> None:
+    def warn(self, warning: Warning | str) -> None:
         """Report something skipped or assumed, once."""
-        if text not in self._warned and not self.rank:
+        if isinstance(warning, CellWarning) and self._tally is not None:
+            if (first := self._tally.setdefault(warning.column, warning)) is not warning:
+                first.add(warning)
+        elif (text := _one_line(str(warning))) not in self._warned and not self.rank:
             self._warned.add(text)
-            print(f"rgmp: warning: {self.reworded(text)}", file=sys.stderr, flush=True)
+            print(f"rgmp: warning: {text}", file=sys.stderr, flush=True)
 
     def error(self, error: Exception) -> None:
         """Report why the command stops. Every process does, since it may be alone in failing."""
@@ -74,21 +61,8 @@ class Console:
         if isinstance(error, OSError) and error.filename and error.strerror:
             text = f"{error.filename}: {error.strerror.lower()}"
         where = f" in process {self.rank}" if self.rank else ""
-        print(f"rgmp: error{where}: {self.reworded(text)}", file=sys.stderr)
+        print(f"rgmp: error{where}: {_one_line(text)}", file=sys.stderr)
 
-    def reworded(self, text: str) -> str:
-        """`text` on one line, with `decimal=','` as `--decimal ','`."""
 
-        def as_flag(match: re.Match[str]) -> str:
-            name = match["name"]
-            is_subject = match["verb"] and (
-                not match.start() or match.string[match.start() - 2] == ":"
-            )
-            if name not in self.flags or not (match["equals"] or "_" in name or is_subject):
-                return match[0]
-            return self.flags[name] + ("" if match["value"] is None else " ")
-
-        text = " ".join(map(str.strip, text.splitlines()))
-        for phrase, replacement in _PHRASES.items():
-            text = text.replace(phrase, replacement)
-        return _KEYWORD.sub(as_flag, text)
+def _one_line(text: str) -> str:
+    return printable(" ".join(map(str.strip, text.splitlines())))

@@ -1,17 +1,20 @@
 """Choosing the command, and ending it with a status in place of a traceback."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from torch_rgmp import __version__
-from torch_rgmp.cli import compare, evaluate, explain, fit, graph, predict
+from torch_rgmp._messages import spelled_as
+from torch_rgmp.cli import audit, compare, evaluate, explain, fit, graph, predict, refine
 from torch_rgmp.cli._console import Console
 
-_COMMANDS = (fit, predict, evaluate, explain, graph, compare)
+_COMMANDS = (fit, predict, evaluate, explain, graph, compare, refine, audit)
 _MISTAKES = (ValueError, OSError, ImportError, FloatingPointError, MemoryError)
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
 
@@ -51,24 +54,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    # The reader takes a column of known tags as its labels.
-    renamed = {"labels": "--known"} if getattr(args, "known", None) else {}
-    console = Console(args.flags | renamed, quiet=args.quiet)
+    flags = dict(args.flags)
+    if getattr(args, "known", None):  # the reader takes a column of known tags as its labels
+        flags["labels"] = "--known"
+    console = Console(quiet=args.quiet)
     try:
-        with console.attached():
+        with console.attached(), spelled_as(flags):
             args.run(args, console)
             sys.stdout.flush()
     except KeyboardInterrupt:
         print("rgmp: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python flushes stdout again when it exits, and would report the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_stdout()
         return _BROKEN_PIPE
     except Exception as error:
         expected = isinstance(error, _MISTAKES) or type(error).__name__ == "OutOfMemoryError"
         if args.traceback or not expected:
             raise
+        if isinstance(error, OSError) and error.errno in _FULL and _stdout_failed(error):
+            error.filename = "standard output"
+            _drop_stdout()
         console.error(error)
         return 1
     return 0
+
+
+def _stdout_failed(error: OSError) -> bool:
+    """Every other output is written through `atomic_path`, whose errors name their file."""
+    return error.filename is None and sys.stdout is sys.__stdout__
+
+
+def _drop_stdout() -> None:
+    """Python flushes stdout again when it exits, and would report the same error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,25 +1,25 @@
 """Results: files that are checked early and written whole, and tables for a terminal."""
 
-import csv
-import io
 import json
-import re
-import sys
 import tempfile
-import unicodedata
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import TYPE_CHECKING
 
 from torch_rgmp._atomic import atomic_path
+from torch_rgmp._messages import printable
 from torch_rgmp._optional import require
 
-TABLES = (".csv", ".tsv", ".jsonl")
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 PICTURES = (".png", ".svg", ".pdf")
 
-_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+@-]|[\t\r])")
+_SHOWN_CHARACTERS = 300  # of one cell, in a terminal
+_WRITERS = dict.fromkeys(PICTURES, "matplotlib") | {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 
 
 def suffix(path: str) -> str:
@@ -49,71 +49,49 @@ def check_output(
         tempfile.NamedTemporaryFile(dir=folder, prefix="..", suffix=target.name).close()
     except OSError as error:
         raise ValueError(f"cannot write {path}: {str(error.strerror).lower()}") from None
-    if suffixes is not None and suffix(path) in PICTURES:
-        require("matplotlib", "drawing a picture")
+    if suffixes is not None and suffix(path) in _WRITERS:
+        require(_WRITERS[suffix(path)], f"writing {path}")
 
 
-@contextmanager
-def _text_file(path: str | None) -> Iterator[IO[str]]:
-    if path is not None:
-        with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):  # data, which the locale must not alter
-        sys.stdout.reconfigure(encoding="utf-8")
-    yield sys.stdout
-
-
-def write_table(
-    path: str | None, header: Sequence[str], rows: Iterable[Sequence[Any]], *, joiner: str = ";"
-) -> None:
-    """Stream rows as CSV, TSV or JSON Lines, by extension; without a path, as CSV to stdout.
-
-    In CSV and TSV a list is joined by `joiner`, and text that a spreadsheet would run as a formula
-    gets a leading apostrophe.
-    """
-
-    def as_cell(value: Any) -> Any:
-        value = joiner.join(value) if isinstance(value, list) else value
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-    kind = ".csv" if path is None else suffix(path)
-    with _text_file(path) as file:
-        if kind == ".jsonl":
-            for row in rows:
-                record = dict(zip(header, row, strict=True))
-                print(json.dumps(record, ensure_ascii=False, default=str), file=file)
-            return
-        writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",", lineterminator="\n")
-        writer.writerow(map(as_cell, header))
-        writer.writerows(map(as_cell, row) for row in rows)
-
-
-def write_picture(path: str, figure: Any) -> None:
+def write_picture(path: str, figure: "Figure") -> None:
     """Save a matplotlib figure, with one warning however many characters its fonts lack."""
     with atomic_path(path) as temporary, warnings.catch_warnings(record=True) as caught:
         figure.savefig(temporary, dpi=150)
     for warning in caught:
         lacking = "missing from font" in str(warning.message)
-        text = f"{path}: no installed font has some characters; a browser shows them in .svg"
+        text = f"{path}: no installed font has some characters; install one, such as Noto Sans"
         warnings.warn(text if lacking else warning.message, stacklevel=2)
 
 
-def print_json(results: Any) -> None:
-    """Print results for a program."""
-    print(json.dumps(results, indent=2))
+def print_json(results: object) -> None:
+    """Print results for a program. JSON has no NaN, so an undefined figure is null."""
+    finite = json.loads(json.dumps(results, default=str), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print aligned columns: text to the left, and numbers, to four places, to the right."""
-    table = [header, *rows]
-    texts = [[f"{v:.4f}" if isinstance(v, float) else str(v) for v in row] for row in table]
-    widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
-    pads = [str.ljust if isinstance(value, str) else str.rjust for value in table[-1]]
-    for row in texts:
-        cells = zip(pads, row, widths, strict=True)
-        print("  ".join(pad(t, width + len(t) - _width(t)) for pad, t, width in cells).rstrip())
+def print_table(table: "pd.DataFrame") -> None:
+    """Print aligned columns, with numbers to four places."""
+    import pandas as pd
+
+    table = table.map(lambda c: printable(c) if isinstance(c, str) else c).rename(columns=printable)
+    if table.empty:
+        print(*table.columns, sep="  ")
+        return
+    first = table.columns[0]  # as the index, it is aligned to the left
+    table = table.set_index(first).rename_axis(index=None, columns=first)
+    with pd.option_context("display.unicode.east_asian_width", True):
+        print(table.to_string(float_format="{:.4f}".format))
 
 
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+def print_records(table: "pd.DataFrame") -> None:
+    """Print a paragraph for each row, and a line for each of its filled cells."""
+    width = max(map(len, map(str, table.columns)))
+    for record in table.astype(object).where(table.notna(), "").to_dict("records"):
+        print()
+        for name, cell in record.items():
+            text = ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
+            text = " ".join((f"{cell:.6g}" if isinstance(cell, float) else text).split())
+            if len(text) > _SHOWN_CHARACTERS:
+                text = f"{text[:_SHOWN_CHARACTERS]}..."
+            if text:
+                print(printable(f"{name!s:<{width}}  {text}"))

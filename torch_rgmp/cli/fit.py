@@ -16,7 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     parser.add_argument("--plot", metavar="PICTURE", help="draw the training curves")
     add = _options.add_training(parser).add_argument
-    add("--validation", metavar="FILE", help="rows to stop early and choose decision rules on")
+    add(
+        "--validation",
+        metavar="FILE",
+        help="rows to stop early on, and to set the rules and precisions",
+    )
     add(
         "--checkpoint", metavar="FOLDER", help="keep the state of training here, and resume from it"
     )
@@ -31,19 +35,14 @@ def run(args: argparse.Namespace, console: Console) -> None:
         check_output(args.output, inputs)
         check_output(args.plot, [*inputs, args.output], PICTURES)
 
-    from torch_rgmp.cli._models import new_classifier
+    from torch_rgmp.cli._models import fit_and_save, new_classifier
     from torch_rgmp.cli._training_file import read_training_file
     from torch_rgmp.explain import plot_history
 
-    started, clf = time.monotonic(), new_classifier(args)
+    started = time.monotonic()
     file = read_training_file(args, console)
-    X_val = y_val = None
-    if args.validation is not None:
-        X_val, y_val = file.layout.labelled(args.validation, args)
-    data = file.data
-    clf.fit(data.X, data.y, file.weight, X_val=X_val, y_val=y_val, label_names=data.label_names)
-    file.layout.store(clf)
-    clf.save(args.output)
+    clf = new_classifier(args, file.data.hierarchy)
+    fit_and_save(clf, file, args)
     if args.plot is not None and not console.rank:
         write_picture(args.plot, plot_history(clf.history_))
     console.note(f"wrote {args.output} after {time.monotonic() - started:.0f} s")

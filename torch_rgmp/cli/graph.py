@@ -2,12 +2,16 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torch_rgmp._atomic import atomic_path
+from torch_rgmp._messages import printable
 from torch_rgmp._optional import require
 from torch_rgmp.cli import _options, _output
 from torch_rgmp.cli._console import Console
+
+if TYPE_CHECKING:
+    from torch_rgmp.graph import LabelGraph
 
 SUMMARY = "Show which labels pull together and which push apart."
 
@@ -16,14 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
     add = parser.add_argument
     add("data", metavar="FILE", help="a labelled file, or a model file")
+    _options.add_more_data(parser)
+    _options.add_min_count(parser)
     add("--limit", type=_options.count, default=15, metavar="N", help="pairs per relation (15)")
     add(
         "-o",
         "--output",
         metavar="FILE",
-        help="write the graph as a table (.csv, .tsv, .jsonl), picture (.png, .svg, .pdf) or "
-        ".graphml",
+        help="write the graph as a table (.csv, .tsv, .jsonl, .xlsx, .parquet), a picture (.png, "
+        ".svg, .pdf) or .graphml",
     )
+    _options.add_excel(parser)
     _options.add_reading(parser)
     _options.add_graph(parser)
 
@@ -33,8 +40,8 @@ def run(args: argparse.Namespace, console: Console) -> None:
     inputs = _options.graph_inputs(args)
     _output.check_output(args.output, inputs, (*_output.TABLES, *_output.PICTURES, ".graphml"))
 
-    from torch_rgmp.explain import plot_graph
-    from torch_rgmp.explain._pairs import pairs_of
+    from torch_rgmp.explain import pairs_of, plot_graph
+    from torch_rgmp.io import write_table
 
     graph = _stored(args) if _is_model(Path(args.data)) else _found(args)
     pairs = pairs_of(graph)[["relation", "source", "target", "phi"]]
@@ -43,14 +50,22 @@ def run(args: argparse.Namespace, console: Console) -> None:
     console.note(f"{graph.num_nodes:,} labels; pairs: {', '.join(counts) or 'none'}")
     if args.output is None:
         strongest = pairs.groupby("relation", sort=False).head(args.limit)
-        _output.print_table(list(pairs.columns), strongest.itertuples(index=False))
+        _output.print_table(strongest)
     elif _output.suffix(args.output) in _output.TABLES:
-        _output.write_table(args.output, list(pairs.columns), pairs.itertuples(index=False))
+        write_table(args.output, pairs, excel=args.excel)
     elif _output.suffix(args.output) in _output.PICTURES:
         _output.write_picture(args.output, plot_graph(graph))
     else:
-        with atomic_path(args.output) as temporary:
-            require("networkx", "writing GraphML").write_graphml(graph.to_networkx(), temporary)
+        _write_graphml(args.output, graph)
+
+
+def _write_graphml(path: str, graph: "LabelGraph") -> None:
+    networkx = require("networkx", "writing GraphML")
+    network = networkx.relabel_nodes(graph.to_networkx(), printable)
+    for *_, edge in network.edges(data=True):
+        edge["relation"] = printable(edge["relation"])
+    with atomic_path(path) as draft:
+        networkx.write_graphml(network, draft)
 
 
 def _is_model(path: Path) -> bool:
@@ -61,21 +76,23 @@ def _is_model(path: Path) -> bool:
         return file.read(10)[4:] == b'\0\0\0\0{"'
 
 
-def _stored(args: argparse.Namespace) -> Any:
+def _stored(args: argparse.Namespace) -> "LabelGraph":
     from torch_rgmp.estimators import model_file
 
-    building = ("labels", *_options.GRAPH_OPTIONS, *_options.RELATION_OPTIONS)
-    for name in _options.given(args, building):
-        raise ValueError(f"{args.flags[name]} applies to a data file, but {args.data} is a model")
+    building = ("labels", "min_count", *_options.GRAPH_OPTIONS, *_options.RELATION_OPTIONS)
+    _options.refuse(args, building, f"applies to a data file, but {args.data} is a model")
+    if args.more_data:
+        raise ValueError(f"{args.data} is a model, so no other file can be joined with it")
     return model_file.stored_graph(*model_file.read(args.data))
 
 
-def _found(args: argparse.Namespace) -> Any:
+def _found(args: argparse.Namespace) -> "LabelGraph":
     from torch_rgmp.cli._models import declared_relations
-    from torch_rgmp.cli._training_file import read_labelled
+    from torch_rgmp.cli._training_file import read_with_labels
     from torch_rgmp.graph import LabelGraph
+    from torch_rgmp.recipes import DefaultRecipe
 
-    relations, data = declared_relations(args), read_labelled(args)
-    options = _options.given(args, _options.GRAPH_OPTIONS) or {"top_k": 16}
+    data = read_with_labels(args)
+    options = _options.given(args, _options.GRAPH_OPTIONS) or {"top_k": DefaultRecipe.top_k}
     graph = LabelGraph.from_labels(data.y, label_names=data.label_names, **options)
-    return graph.with_relations(*relations)
+    return graph.with_relations(*declared_relations(args, data.hierarchy))

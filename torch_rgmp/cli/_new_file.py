@@ -1,0 +1,107 @@
+"""Reading a further file in the way that a model's training file was read."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torch_rgmp._labels import warn_of_unseen
+from torch_rgmp._names import are_numbered
+from torch_rgmp._typing import Labels, Matrix, Rows
+from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, given
+from torch_rgmp.features import ROW_NUMBERS, Features
+from torch_rgmp.io import Dataset, ReadError, read, read_batches
+
+
+@contextmanager
+def about(path: str) -> Iterator[None]:
+    """Put the file's name before an error about its contents."""
+    try:
+        yield
+    except ReadError:
+        raise
+    except ValueError as error:
+        raise ReadError(f"{path}: {error}") from error
+
+
+class Batch(NamedTuple):
+    """Some rows: what the model takes, their known labels, and all columns as they were read."""
+
+    X: pd.DataFrame | Matrix
+    known: np.ndarray | None
+    data: Dataset
+
+    def unseen_tags(self) -> list[list[str]]:
+        """Each row's known tags that are not among the model's labels."""
+        if self.known is None or self.data.y is None:
+            return [[] for _ in range(len(self.data))]
+        labels = self.known.shape[1]
+        rows = sparse.lil_array(self.data.y[:, labels:] == 1).rows
+        return [[self.data.label_names[labels + j] for j in row] for row in rows]
+
+
+class NewFile:
+    """A file for a model with these features and labels. `args` override what it remembers.
+
+    Its methods that read labelled rows also join those of the files in `more`.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        features: Features,
+        label_names: list[str],
+        args: argparse.Namespace,
+        more: Sequence[str] = (),
+    ) -> None:
+        self.path, self.label_names, self._more = path, label_names, more
+        self.layout = replace(features.file, **given(args, REMEMBERED_OPTIONS))
+        self._features = replace(features, file=self.layout)
+        self._options = self._features.read_options() | given(args, (*FILE_OPTIONS, "keep"))
+        self._options["text_columns"] += getattr(args, "id", None) or ()
+
+    def batches(self, size: int, known_column: str | None) -> Iterator[Batch]:
+        """The rows, with the tags that a column of them lists."""
+        options = self._options | {"label_names": self.label_names if known_column else None}
+        for data in read_batches(
+            self.path, known_column, batch_size=size, new_tags=True, **options
+        ):
+            known, labels = None, len(self.label_names)
+            if known_column is not None:
+                if not isinstance(data.X, pd.DataFrame):
+                    raise ValueError("--known names a column of tags, which only a table has")
+                known = np.where(sparse.csr_array(data.y)[:, :labels].toarray() == 1, 1.0, np.nan)
+                if unseen := data.label_names[labels:]:
+                    warn_of_unseen(unseen)
+            yield Batch(self._rows(data), known, data)
+
+    def with_labels(self) -> tuple[Rows, Labels]:
+        """All of `X` and `y`. If it has tags that the model lacks, `y` is a list per row."""
+        return self.labelled()[:2]
+
+    def labelled(self) -> tuple[Rows, Labels, Dataset]:
+        """`with_labels`, and all columns as they were read."""
+        # The numbers of a matrix's labels are tags too.
+        is_open = self._features.table is None and are_numbered(self.label_names)
+        names, paths = None if is_open else self.label_names, [self.path, *self._more]
+        with about(self.path):
+            data = read(
+                paths, self.layout.labels, label_names=names, new_tags=True, **self._options
+            )
+            if data.y is None:
+                raise ValueError("no labels were found; name them with --labels")
+            X = self._rows(data)
+        if data.label_names == self.label_names:
+            return X, data.y, data
+        rows = sparse.lil_array(data.y == 1).rows
+        return X, [[data.label_names[j] for j in row] for row in rows], data
+
+    def _rows(self, data: Dataset) -> pd.DataFrame | Matrix:
+        if isinstance(data.X, pd.DataFrame):
+            data = replace(data, X=data.X.set_axis(pd.Index(data.row_numbers, name=ROW_NUMBERS)))
+        return self._features.select(data, self.label_names)

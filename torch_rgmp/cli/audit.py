@@ -1,0 +1,59 @@
+"""`rgmp audit`."""
+
+import argparse
+
+from torch_rgmp.cli import _options
+from torch_rgmp.cli._console import Console
+from torch_rgmp.cli._output import TABLES, check_output, print_records
+
+SUMMARY = "List the tags of a labelled file that are most likely missing or wrong."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    _options.add_labelled_files(parser, "the labelled rows")
+    add = parser.add_argument
+    add("-o", "--output", metavar="SHEET", help=f"the file to write, as {', '.join(TABLES)}")
+    add("--limit", type=_options.count, default=100, metavar="N", help="suspects to list (100)")
+    _options.add_keep(parser, "columns to show with each row, in place of its texts")
+    _options.add_excel(parser)
+    _options.add_columns(parser, weights=False)
+    _options.add_text(parser)
+    _options.add_effort(parser.add_argument_group("training"), ("max_time", "max_epochs"))
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    """Write a line for each suspect, with the row's own text and tags."""
+    check_output(args.output, _options.data_inputs(args), TABLES)
+
+    import numpy as np
+    from scipy import sparse
+
+    from torch_rgmp.analysis import audit
+    from torch_rgmp.cli._models import training_params
+    from torch_rgmp.cli._sheet import beside, joiner_for, leading_columns, with_texts_kept
+    from torch_rgmp.cli._training_file import read_training_file
+    from torch_rgmp.estimators import RGMPClassifier
+    from torch_rgmp.io import write_table
+
+    data, features, _, groups = read_training_file(args, console)
+    found = audit(
+        data.X,
+        data.y,
+        label_names=data.label_names,
+        groups=groups,
+        limit=args.limit,
+        random_state=args.random_state,
+        estimator=RGMPClassifier(**training_params(args)),
+        features=features,
+    )
+    rows = with_texts_kept(data, features.table).take(found.pop("row").to_numpy())
+    names = np.array(data.label_names, dtype=object)
+    found["score"] = found["score"].round(3)
+    found["tags"] = [names[own].tolist() for own in sparse.lil_array(rows.y == 1).rows]
+    sheet = beside(leading_columns(rows, features.table), found)
+    if args.output is None:
+        print_records(sheet)
+        return
+    write_table(args.output, sheet, joiner=joiner_for(data.label_names), excel=args.excel)
+    console.note(f"wrote {len(sheet):,} suspects to {args.output}")

@@ -1,0 +1,35 @@
+"""`rgmp refine`."""
+
+import argparse
+
+from torch_rgmp.cli import _options
+from torch_rgmp.cli._console import Console
+from torch_rgmp.cli._output import check_output
+
+SUMMARY = "Train the label graph on top of another model's held-out scores."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    _options.add_labelled_files(parser, "true labels, and a column of scores named after each")
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+    add("--validation", metavar="FILE", help="rows to set the rules and precisions on")
+    group = parser.add_argument_group("training")
+    _options.add_metric(group, "what decisions aim at (default: example_f1)")
+    _options.add_effort(group, ("max_time", "max_epochs", "channels", "num_layers", "decision"))
+    _options.add_obeying(_options.add_graph(parser))
+
+
+def run(args: argparse.Namespace, console: Console) -> None:
+    """Train, and write a model file for which the other commands take tables of scores."""
+    check_output(args.output, [*_options.graph_inputs(args), args.validation])
+
+    from torch_rgmp.cli._models import fit_and_save, graph_params, training_params
+    from torch_rgmp.cli._training_file import read_scores_file
+    from torch_rgmp.estimators import RGMPRefiner
+
+    file = read_scores_file(args, console)
+    refiner = RGMPRefiner(**training_params(args), **graph_params(args, file.data.hierarchy))
+    fit_and_save(refiner, file, args)
+    console.note(f"wrote {args.output}")
