@@ -4,11 +4,13 @@ import argparse
 from functools import partial
 
 from report import add_output_options
-from studies import data, peers, recipe, reproduce, tables
+from studies import audit, data, peers, recipe, refine, reproduce, tables, text
 from studies.results import Results
 
 LAMPS = ("lamp-el", "lamp-fc", "lamp-pr")
-MODELS = (*recipe.MODELS, *reproduce.VARIANTS, *LAMPS, *peers.PEERS)
+STUDIES = (recipe, refine, text)
+MODELS = [name for study in STUDIES for name in study.MODELS]
+MODELS += [*reproduce.VARIANTS, *LAMPS, *peers.PEERS, "audit"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -31,21 +33,31 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--splits", type=int, default=0, help="random splits, not the standard one")
+    parser.add_argument(
+        "--full-grid", action="store_true", help="try all 40 of the paper's settings, on any data"
+    )
+    parser.add_argument("--search-seeds", type=int, default=1, help="runs of each setting tried")
+    parser.add_argument("--channels", type=int, default=128, help="of LaMP")
+    parser.add_argument("--max-epochs", type=int, default=50, help="of LaMP")
     add_output_options(parser)
     args = parser.parse_args(argv)
 
     results, seeds = Results(args.out), range(args.seeds)
     for standard in map(data.load, args.data):
         for split in [standard.resplit(i + 1) for i in range(args.splits)] or [standard]:
-            recipe.run(results, split, [m for m in args.models if m in recipe.MODELS], seeds)
+            for study in STUDIES:
+                study.run(results, split, [m for m in args.models if m in study.MODELS], seeds)
             for model in args.models:
                 if model in reproduce.VARIANTS:
-                    reproduce.paper(results, split, standard, model, seeds)
+                    reproduce.paper(results, split, standard, model, args)
                 elif model in LAMPS:
-                    reproduce.lamp(results, split, model, seeds)
+                    reproduce.lamp(results, split, model, args)
                 elif model in peers.PEERS:
                     for seed in seeds:
                         results.run(split, model, seed, partial(peers.run, split, model, seed))
+                elif model == "audit":
+                    for seed in seeds:
+                        results.run(split, model, seed, partial(audit.run, split, seed))
     tables.write(results.frame(), args)
 
 

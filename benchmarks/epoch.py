@@ -9,109 +9,167 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from measure import race, seconds
-from report import add_output_options, caption, machine, markdown, publish
+from measure import graphed, race, seconds
+from report import Rows, add_output_options, caption, machine, markdown, publish, save
 from stock import PaperModel
 
-from torch_rgmp import RGMPClassifier, datasets, metrics
+from torch_rgmp import RGMP, LabelGraph, datasets, metrics
 from torch_rgmp.estimators import DecisionRules
-from torch_rgmp.training import TrainConfig
+from torch_rgmp.nn import LabelTransformer
+from torch_rgmp.training import TrainConfig, predict_proba
+from torch_rgmp.training.data import Labelled
+from torch_rgmp.training.loop import Trainer
+
+BATCH, RATE = 128, 1e-3
+
+
+class Ours:
+    """The library's model in the library's loop."""
+
+    def __init__(self, data: Any, graph: LabelGraph, config: TrainConfig) -> None:
+        self.model = RGMP(LabelTransformer(data.train.X.shape[1], graph.num_nodes), graph)
+        start_at_rates(self.model, data.train.y)
+        parts = Labelled.pair(data.train.X, data.train.y, data.val.X, data.val.y, None)[:2]
+        self.epoch = Trainer(self.model, *parts, config).epoch
+
+    def prepared(self, X: Any) -> Any:
+        return X
+
+    def predict(self, X: Any) -> np.ndarray:
+        return predict_proba(self.model, X)
 
 
 class Stock:
-    """A plain float32 loop with default Adam, dense input on the device, and the same schedule."""
+    """A plain loop over dense input on the device, with the same schedule, precision and compiler.
 
-    def __init__(self, data: Any, graph: Any, device: torch.device) -> None:
-        torch.manual_seed(0)
-        self.X = torch.from_numpy(data.train.X.toarray()).to(device)
-        self.y = torch.from_numpy(data.train.y).to(device)
-        self.X_val = torch.from_numpy(data.val.X.toarray()).to(device)
-        self.model = PaperModel(self.X.size(1), graph).to(device)
-        self.model.readout.bias.data = ((self.y.sum(0) + 0.5) / (len(self.y) + 1)).logit()
-        self.optimizer = torch.optim.Adam(self.model.parameters(), 5e-4, weight_decay=1e-5)
-        self.history: list[np.ndarray] = []
+    Mixed precision comes with fused Adam, and compiling on CUDA with one graph for the whole step.
+    """
+
+    def __init__(self, data: Any, graph: LabelGraph, config: TrainConfig) -> None:
+        self.config, self.device, self.epochs = config, config.device, 0
+        self.X, self.X_val = self.prepared(data.train.X), self.prepared(data.val.X)
+        self.y = torch.from_numpy(data.train.y).to(self.device)
+        self.model = PaperModel(self.X.size(1), graph)
+        start_at_rates(self.model, data.train.y)
+        self.model.to(self.device)
+        self.mixed = config.precision == "bfloat16"
+        self.rate = torch.zeros((), device=self.device)
+        options = {"fused": self.mixed or None, "capturable": config.compile, "weight_decay": 1e-5}
+        self.optimizer = torch.optim.Adam(self.model.parameters(), self.rate, **options)
+        self.rows, self.replay = torch.arange(BATCH, device=self.device), None
+        if config.compile:  # its warm-up steps are at a rate of 0
+            compiled = torch.compile(self.loss, dynamic=False)
+            self.replay = graphed(lambda: self.step(compiled, self.rows))
+
+    def prepared(self, X: Any) -> torch.Tensor:
+        return torch.from_numpy(X.toarray()).to(self.device)
+
+    def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+            logits = self.model(x)
+        return torch.nn.functional.binary_cross_entropy_with_logits(
+            logits.float(), y, reduction="sum"
+        )
+
+    def step(self, loss: Any, rows: torch.Tensor) -> None:
+        self.optimizer.zero_grad()
+        (loss(self.X[rows], self.y[rows]) / len(rows)).backward()
+        self.optimizer.step()
 
     def epoch(self) -> None:
         self.model.train()
-        batches = torch.randperm(len(self.X), device=self.X.device).split(128)
+        batches = torch.randperm(len(self.X), device=self.device).split(BATCH)
         for step, rows in enumerate(batches):
-            progress = len(self.history) + (step + 0.5) / len(batches)
-            self.optimizer.param_groups[0]["lr"] = TrainConfig().rate(progress, 0)
-            self.optimizer.zero_grad()
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(
-                self.model(self.X[rows]), self.y[rows], reduction="sum"
-            )
-            (loss / len(rows)).backward()
-            self.optimizer.step()
-        self.history.append(self.predict(self.X_val))
+            self.rate.fill_(self.config.rate(self.epochs + (step + 0.5) / len(batches), 0))
+            if self.replay is not None and len(rows) == BATCH:
+                self.rows.copy_(rows)
+                self.replay()
+            else:
+                self.step(self.loss, rows)
+        self.epochs += 1
+        self.predict(self.X_val)
 
     @torch.no_grad()
     def predict(self, X: torch.Tensor) -> np.ndarray:
-        return torch.cat([self.model.eval()(part) for part in X.split(256)]).sigmoid().cpu().numpy()
+        parts = X.split(4 * BATCH if X.is_cuda else BATCH)
+        return torch.cat([self.model.eval()(part) for part in parts]).sigmoid().cpu().numpy()
 
 
-def compare(title: str, data: Any, epochs: int, args: argparse.Namespace) -> list[dict[str, Any]]:
-    """Both train and validate for `epochs` epochs. The first is warm-up, if there are more."""
-    print(title, flush=True)
-    options = {"device": args.device, "verbose": False, "random_state": 0, "patience": None}
-    RGMPClassifier.paper(max_epochs=1, **options).fit(data.train.X[:160], data.train.y[:160])
-    ours = RGMPClassifier.paper(max_epochs=epochs, compile=args.compile, **options)
-    ours.fit(data.train.X, data.train.y, X_val=data.val.X, y_val=data.val.y)
-    stock = Stock(data, ours.graph_, args.device)
-    times = {
-        "torch_rgmp": [record["seconds"] for record in ours.history_],
-        "stock": [seconds(stock.epoch, args.device) for _ in range(epochs)],
-    }
-    many, one = data.val.X[:512], data.val.X[:1]
-    runs = {
-        "torch_rgmp many": lambda: ours.predict_proba(many),
-        "stock many": lambda: stock.predict(stock.X_val[:512]),
-        "torch_rgmp one": lambda: ours.predict_proba(one),
-        "stock one": lambda: stock.predict(stock.X_val[:1]),
-    }
-    for run in runs.values():
-        run()
-    speed = race(runs, args.device, 0.01 if args.quick else 1.0)
+def start_at_rates(model: Any, y: np.ndarray) -> None:
+    model.readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
+
+
+def contenders(args: argparse.Namespace) -> list[str]:
+    """Each is `torch_rgmp` or `stock`, then what both get."""
+    if args.device.type == "cuda":
+        modes = [", bfloat16, compiled", ", bfloat16"] if args.compile else [", bfloat16"]
+    else:
+        has_it = (
+            torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
+        )
+        modes = ["", ", bfloat16"] if has_it and not args.quick else [""]
+    return [model + mode for mode in modes for model in ("torch_rgmp", "stock")]
+
+
+def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
+    """They take turns to train and validate for an epoch. The first epoch is warm-up."""
+    title = "Bibtex" if source == "bibtex" else "synthetic, as Bookmarks"
+    data = datasets.load_bibtex() if source == "bibtex" else datasets.make_bookmarks_like(args.rows)
+    graph, models = LabelGraph.from_labels(data.train.y, (5, 95)), {}
+    for name in names:
+        torch.manual_seed(0)
+        precision = "bfloat16" if "bfloat16" in name else "float32"
+        options = {"device": args.device, "precision": precision, "compile": "compiled" in name}
+        config = TrainConfig(learning_rate=RATE, patience=None, **options)
+        models[name] = (Stock if name.startswith("stock") else Ours)(data, graph, config)
+    turns = [[seconds(m.epoch, args.device) for m in models.values()] for _ in range(args.epochs)]
     rows = []
-    for name, proba in [
-        ("torch_rgmp", ours.predict_proba(data.val.X)),
-        ("stock", stock.history[-1]),
-    ]:
+    for (name, model), times in zip(models.items(), zip(*turns, strict=True), strict=True):
+        proba, timed = model.predict(model.prepared(data.val.X)), times[1:] or times
         decided = DecisionRules.fit(data.val.y, proba, decision="threshold").decide(proba)
-        timed = times[name][1:] or times[name]
+        many, one = model.prepared(data.val.X[:512]), model.prepared(data.val.X[:1])
+        runs = {
+            "many": lambda m=model, X=many: m.predict(X),
+            "one": lambda m=model, X=one: m.predict(X),
+        }
+        speed = race(runs, args.device, 0.01 if args.quick else 0.5, 3)
         rows.append(
             {
                 "data": title,
                 "name": name,
                 "rows": data.train.X.shape[0],
-                "epochs": epochs,
+                "epochs": args.epochs,
                 "epoch_s": statistics.median(timed),
                 "epoch_range_s": max(timed) - min(timed),
                 "val_example_f1": metrics.example_f1(data.val.y, decided),
-                "rows_per_s": many.shape[0] / speed[f"{name} many"][0],
-                "latency_ms": 1e3 * speed[f"{name} one"][0],
+                "rows_per_s": many.shape[0] / speed["many"][0],
+                "latency_ms": 1e3 * speed["one"][0],
                 **machine(args.device),
             }
         )
     return rows
 
 
-def table(rows: pd.DataFrame) -> str:
-    slowest = rows["data"].map(rows[rows["name"] == "stock"].set_index("data")["epoch_s"])
+def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
+    rows = save(f"epoch-{args.device.type}", records, args)
+    times = rows.set_index(["data", "name"])["epoch_s"]
+    rivals = zip(rows["data"], rows["name"].str.replace("torch_rgmp", "stock"), strict=True)
+    ratios = times.reindex(list(rivals)).to_numpy() / rows["epoch_s"]
     columns = {
         "data": rows["data"] + rows["rows"].map(", {:,} rows".format),
         "model": rows["name"],
         "epoch": rows["epoch_s"].map("{:.2f} s".format),
-        "speed-up": (slowest / rows["epoch_s"]).map("{:.1f}x".format),
+        "over stock, treated alike": ratios.map("{:.1f}x".format, na_action="ignore"),
         "validation example-F1": rows["val_example_f1"].map("{:.3f}".format)
         + rows["epochs"].map(" at epoch {}".format),
         "predicted rows/s": rows["rows_per_s"].map("{:,.0f}".format),
         "one row": rows["latency_ms"].map("{:.1f} ms".format),
     }
-    return f"{markdown(pd.DataFrame(columns))}\n\n{caption(rows)}"
+    text = f"{markdown(pd.DataFrame(columns))}\n\n{caption(rows)}"
+    publish(f"epoch-{args.device.type}", text, args, show=show)
 
 
-def main(argv: list[str] | None = None) -> None:
+def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--epochs", type=int, default=4)
@@ -122,17 +180,17 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
     add_output_options(parser)
     args = parser.parse_args(argv)
-    args.compile = args.compile and args.device.type == "cuda"
+    if args.quick:
+        args.rows, args.epochs = 30, 1
+    return args
 
-    records = []
-    if not args.quick and Path(os.environ.get("TORCH_RGMP_DATA", "no data"), "bibtex").is_dir():
-        records += compare("Bibtex", datasets.load_bibtex(), args.epochs, args)
-    shaped = datasets.make_bookmarks_like(60 if args.quick else args.rows)
-    epochs = args.epochs if args.device.type == "cuda" else 1
-    records += compare("synthetic, as Bookmarks", shaped, epochs, args)
-    rows = pd.DataFrame(records)
-    publish(f"epoch-{args.device.type}", table(rows), args)
-    rows.to_csv(args.out / f"epoch-{args.device.type}.csv", index=False, float_format="%.4g")
+
+def main(argv: list[str] | None = None) -> None:
+    args, records = parse(argv), []
+    real = not args.quick and Path(os.environ.get("TORCH_RGMP_DATA", "no data"), "bibtex").is_dir()
+    for source in ["bibtex", "synthetic"] if real else ["synthetic"]:
+        records += measure(source, contenders(args), args)
+        write(records, args, show=source == "synthetic")
 
 
 if __name__ == "__main__":

@@ -1,35 +1,170 @@
-"""The CUDA tests and both speed benchmarks, in one command. Needs no data files and no network."""
+"""The CUDA tests and the speed benchmarks, from a bare checkout, within a time limit.
+
+It needs no data, no network and no installation. The most important cases come first, and each
+result is written as it comes. A case that fails, crashes or hangs is reported, and the rest go on.
+"""
 
 import argparse
+import contextlib
+import multiprocessing
+import os
 import subprocess
 import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
+STARTED = time.monotonic()
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(1, str(ROOT))
+
+import crossing
 import epoch
 import ldm
+import pandas as pd
+import psutil
 import torch
-from report import ROOT, add_output_options
+from report import Rows, add_output_options, markdown, publish
+
+TESTS = ["tests/cuda", "tests/ops", "tests/nn", "tests/training"]
+TESTS_SHARE, CASE_SHARE = 0.4, 0.3  # of the time limit, so that one that hangs leaves time over
 
 
-def main(argv: list[str] | None = None) -> None:
+class Case(NamedTuple):
+    title: str
+    measure: Callable[[], Rows]  # runs in another process
+    write: Callable[[Rows, argparse.Namespace], None]  # gets the rows of all its cases so far
+    compiles: bool = False
+
+
+def cases(args: argparse.Namespace) -> list[Case]:
+    common = ["--device", str(args.device), *(["--quick", "--no-compile"] if args.quick else [])]
+    for_layer, for_epoch = ldm.parse(common), epoch.parse(common)
+    layer = [
+        Case(
+            f"layer: {own.title}",
+            partial(ldm.measure, own, for_layer),
+            ldm.write,
+            own.part == "targets",
+        )
+        for own in ldm.cases(for_layer)
+    ]
+    epochs = [
+        Case(
+            f"epoch: {name}",
+            partial(epoch.measure, "synthetic", [name], for_epoch),
+            epoch.write,
+            True,
+        )
+        for name in epoch.contenders(for_epoch)
+    ]
+    kernels = Case("where the kernels cross", partial(crossing.measure, for_layer), crossing.write)
+    return [*layer[:2], *epochs, kernels, *layer[2:]]
+
+
+def processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), initializer=_set_up)
+
+
+def _set_up() -> None:
+    from torch._inductor import config
+
+    config.autotune_local_cache = False  # choices made while the tests share the GPU must not last
+
+
+def stop(pool: ProcessPoolExecutor) -> None:
+    """End a pool and any other child, whatever they are doing."""
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                child.kill()
+    pool.shutdown(cancel_futures=True)
+
+
+def run_tests(todo: list[Case], args: argparse.Namespace) -> str:
+    """Run the tests, and meanwhile fill the compilers' caches for the cases, on idle cores."""
+    chosen = [
+        "-n",
+        "auto",
+        "--maxprocesses",
+        "8",
+        "-k",
+        "cuda and not simulated and not launch_path",
+    ]
+    warm = [case for case in todo if case.compiles and args.device.type == "cuda"]
+    pool, limit = processes(max(1, (os.cpu_count() or 2) // 2)), TESTS_SHARE * args.seconds
+    warming = [pool.submit(case.measure) for case in warm]
+    command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", *TESTS]
+    command += ["-k", "worked_example"] if args.quick else chosen
+    log, started = args.out / "tests.log", time.monotonic()
+    try:
+        with log.open("w") as file:
+            done = subprocess.run(command, cwd=ROOT, stdout=file, stderr=file, timeout=limit)
+        wait(warming, max(0, started + limit - time.monotonic()))
+    except subprocess.TimeoutExpired:
+        return f"FAILED: not done in {limit:.0f} s; see {log.name}"
+    finally:
+        stop(pool)
+    last = log.read_text().splitlines()[-1].strip("= ")
+    return f"FAILED: {last}; see {log.name}" if done.returncode else f"ok: {last}"
+
+
+def run(todo: list[Case], args: argparse.Namespace, outcomes: dict[str, str]) -> None:
+    """Run the cases in turn. A fault may leave CUDA unusable, so a new process goes on."""
+    rows: dict[Any, Rows] = {}
+    pool = processes(1)
+    for case in todo:
+        limit = min(CASE_SHARE * args.seconds, args.started + args.seconds - time.monotonic())
+        outcome = "NOT RUN: no time left"
+        if limit > 0:
+            try:
+                found = pool.submit(case.measure).result(limit)
+                rows.setdefault(case.write, []).extend(found)
+                case.write(rows[case.write], args)
+                errors = [f"{row['name']}: {row['error']}" for row in found if row.get("error")]
+                outcome = f"FAILED: {'; '.join(errors)}" if errors else "ok"
+            except Exception as error:
+                outcome = f"FAILED: {type(error).__name__} {' '.join(str(error).split())[:300]}"
+            if outcome != "ok":
+                stop(pool)
+                pool = processes(1)
+        note(case.title, outcome, outcomes, args)
+    stop(pool)
+
+
+def note(title: str, outcome: str, outcomes: dict[str, str], args: argparse.Namespace) -> None:
+    outcomes[title] = outcome
+    print(f"[{time.monotonic() - args.started:3.0f} s] {title}: {outcome}", flush=True)
+    table = pd.DataFrame(outcomes.items(), columns=["case", "outcome"])
+    publish(f"report-{args.device.type}", markdown(table), args, show=False)
+
+
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--seconds", type=float, default=460, help="the time limit")
     add_output_options(parser)
-    args = parser.parse_args(argv)
+    args = parser.parse_args(argv, argparse.Namespace(started=STARTED))
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; pass --device cpu to exercise this command")
+    if args.device.type != "cuda":
+        os.environ["TRITON_INTERPRET"] = "1"
+    args.out.mkdir(parents=True, exist_ok=True)
 
-    # Most of the tests' time goes to compiling kernels, which spreads well over processes.
-    chosen = ["-n", "auto", "--maxprocesses", "8", "-k", "(cuda or triton) and not sm_80", "tests"]
-    if args.quick:
-        chosen = ["tests/ops/test_backends.py::test_reference_on_a_worked_example"]
-    if subprocess.run([sys.executable, "-m", "pytest", "-q", *chosen], cwd=ROOT).returncode:
-        sys.exit("the tests failed, so nothing was timed")
-    options = ["--device", str(args.device), "--out", str(args.out), *["--docs"] * args.docs]
-    options += ["--quick", "--no-compile"] * args.quick
-    ldm.main(options)
-    epoch.main(options)
+    todo, outcomes = cases(args), {}
+    note("tests", run_tests(todo, args), outcomes, args)
+    run(todo, args, outcomes)
+    for part in ("ldm-targets", "ldm-sweep", "epoch", "crossing"):
+        if (table := args.out / f"{part}-{args.device.type}.md").exists():
+            print(f"\n{part}\n\n{table.read_text(encoding='utf-8')}")
+    missed = [title for title, outcome in outcomes.items() if not outcome.startswith("ok")]
+    print(f"Failed or not run: {', '.join(missed)}" if missed else "Every case ran.")
+    return int(bool(missed))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -36,7 +36,14 @@ def _labels(name: str) -> tuple[Any, str]:
     return scores + rng.logistic(size=scores.shape) > 5, "synthetic, as Delicious"
 
 
-def named_graph(name: str, percentiles: tuple[int, int]) -> tuple[str, LabelGraph]:
-    """The graph of "Bookmarks" or "Delicious", and its title."""
+def named_graph(name: str, percentiles: tuple[int, int]) -> LabelGraph:
+    """The graph of "Bookmarks" or "Delicious". Made-up labels stand in for missing ones."""
     y, title = _labels(name)
-    return f"{title} {percentiles}", LabelGraph.from_labels(y, percentiles)
+    graph = LabelGraph.from_labels(y, percentiles)
+    graph.title = f"{title} {percentiles}"
+    return graph
+
+
+def file_graph(path: Path, labels: str | None, percentiles: tuple[float, float]) -> LabelGraph:
+    """The graph of a user's file, which is read as `rgmp fit` reads it."""
+    return LabelGraph.from_labels(io.read(path, labels).y, percentiles)

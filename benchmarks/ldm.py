@@ -1,79 +1,104 @@
 """One RGMPConv layer: every back end against stock PyTorch, on real graphs and over a sweep."""
 
 import argparse
-from collections.abc import Iterator
-from typing import Any
+import copy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import graphs
 import pandas as pd
 import stock
 import torch
-from measure import Run, peak_bytes, race
-from report import add_output_options, caption, machine, markdown, publish
+from measure import Run, graphed, peak_bytes, race
+from report import Rows, add_output_options, caption, machine, markdown, publish, save
 from torch import Tensor
 from torch_geometric import typing as pyg
 
 from torch_rgmp import LabelGraph, RGMPConv
 from torch_rgmp.ops.choose import choose_backend
 
-WIDTH = 64
 BACKENDS = ("fused", "dense", "sparse", "scatter")
-RGCN, FLOOR = "RGCNConv", "floor"
+RIVALS = ("auto", "stock dense", "stock scatter")
+RGCN, FLOOR, GRAPHED = "RGCNConv", "floor", ", CUDA graph"
 
 
-def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, LabelGraph, int]]:
-    """Each case's part, title, graph and batch size."""
-    if "targets" in args.parts:
-        yield "targets", *graphs.named_graph("Bookmarks", (5, 95)), 4 if args.quick else 128
-    if "targets" in args.parts and not args.quick:
-        yield "targets", *graphs.named_graph("Bookmarks", (30, 70)), 128
-        yield "targets", *graphs.named_graph("Delicious", (5, 95)), 32
-        for size in (4000, 10_000) if args.device.type == "cuda" else (4000,):
-            yield "targets", f"{size:,} labels, 8 neighbours", graphs.random_graph(size, 8), 16
-    if "sweep" in args.parts:
-        sizes = {6: 128, 32: 128, 128: 64, 512: 16, 2048: 4, 30_000: 2}
-        for size, batch in ({6: 4, 32: 4} if args.quick else sizes).items():
-            shares = (0.01, 0.05, 0.2, 0.5, 1.0) if size <= 2048 else (8 / size * 2,)
-            for count in sorted({max(1, int(share * (size - 1) / 2 + 0.01)) for share in shares}):
-                yield "sweep", f"{size} x {count}", graphs.random_graph(size, count), batch
+class Case(NamedTuple):
+    part: str  # the table that it belongs to; all but "sweep" have baselines
+    title: str
+    graph: Callable[[], LabelGraph]
+    batch: int
+
+
+def cases(args: argparse.Namespace) -> list[Case]:
+    """The cases, the most important first."""
+
+    def named(name: str, percentiles: tuple[int, int], batch: int) -> Case:
+        graph = partial(graphs.named_graph, name, percentiles)
+        return Case("targets", f"{name} {percentiles}", graph, batch)
+
+    def random(part: str, size: int, count: int, batch: int) -> Case:
+        title = f"{size:,} labels, {count} neighbours"
+        return Case(part, title, partial(graphs.random_graph, size, count), batch)
+
+    if args.file is not None:
+        graph = partial(graphs.file_graph, args.file, args.labels, args.percentiles)
+        return [Case("own", args.file.name, graph, args.batch)]
+    if args.sizes:
+        return [random("own", size, args.neighbours, args.batch) for size in args.sizes]
+    found = [named("Bookmarks", (5, 95), 4 if args.quick else 128)]
+    if not args.quick:
+        found += [random("targets", 10_000, 8, 16)] if args.device.type == "cuda" else []
+        found += [named("Bookmarks", (30, 70), 128), named("Delicious", (5, 95), 32)]
+        found += [random("targets", 4000, 8, 16)]
+    sizes = {6: 4} if args.quick else {6: 128, 32: 128, 128: 64, 512: 16, 2048: 4, 30_000: 2}
+    for size, batch in sizes.items():
+        shares = (0.01, 0.05, 0.2, 0.5, 1.0) if size <= 2048 else (8 / size * 2,)
+        counts = sorted({max(1, int(share * (size - 1) / 2 + 0.01)) for share in shares})
+        found += [random("sweep", size, count, batch) for count in counts]
+    return [case for case in found if case.part in args.parts]
 
 
 def contenders(
     conv: RGMPConv, graph: LabelGraph, batch: int, baselines: bool, args: argparse.Namespace
 ) -> dict[str, stock.Layer]:
+    # The baselines get their matrices and edge lists ready made, and so does the layer.
+    prepared = conv.prepare(graph.edge_index, graph.edge_type, graph.num_nodes)
+
     def ours(backend: str) -> stock.Layer:
-        def layer(x: Tensor) -> Tensor:
-            conv.backend = backend
-            return conv(x, graph.edge_index, graph.edge_type)
+        layer = copy.copy(conv)
+        layer.backend = backend
+        return lambda x: layer(x, prepared)
 
-        return layer
-
-    messages = batch * graph.num_edges * WIDTH
     backends = ["auto", "fused", "sparse"]
-    backends += ["dense"] * (graph.num_nodes <= 10_000)
-    backends += ["scatter"] * (baselines or messages < 2e7)
+    if graph.num_nodes <= 10_000:
+        backends.append("dense")
+    if baselines or batch * graph.num_edges * args.width < 2e7:
+        backends.append("scatter")
     layers = {backend: ours(backend) for backend in backends}
-    if baselines:
-        layers |= {
-            "stock dense": stock.dense(conv, graph),
-            "stock scatter": stock.scatter(conv, graph),
-        }
-        if args.compile:
-            torch.compiler.reset()
-            for name in ("stock dense", "stock scatter"):
-                layers[f"compiled {name}"] = torch.compile(layers[name], dynamic=False)
-        if pyg.WITH_TORCH_SCATTER:
-            layers["torch-scatter"] = stock.with_torch_scatter(conv, graph)
-        if pyg.WITH_TORCH_SPARSE and args.dtype == torch.float32:
-            layers["torch-sparse"] = stock.with_torch_sparse(conv, graph)
-        if args.dtype == torch.float32:  # it sums in float32 whatever its input
-            layers[RGCN] = stock.rgcn(conv, graph, batch)
+    if not baselines:
+        return layers
+    layers["auto, given edge_index"] = lambda x: conv(x, graph.edge_index, graph.edge_type)
+    layers["stock scatter"] = stock.scatter(conv, graph)
+    if "dense" in layers:
+        layers["stock dense"] = stock.dense(conv, graph)
+    if args.compile:
+        torch.compiler.reset()
+        for name in filter(layers.get, RIVALS):
+            layers[f"compiled {name}"] = torch.compile(layers[name], dynamic=False)
+    if pyg.WITH_TORCH_SCATTER:
+        layers["torch-scatter"] = stock.with_torch_scatter(conv, graph)
+    if pyg.WITH_TORCH_SPARSE and args.dtype == torch.float32:
+        layers["torch-sparse"] = stock.with_torch_sparse(conv, graph)
+    if args.dtype == torch.float32:  # it sums in float32 whatever its input
+        layers[RGCN] = stock.rgcn(conv, graph, batch)
     return layers
 
 
 def floor(x: Tensor) -> tuple[Run, Run]:
     """The products with the five `[d, d]` matrices alone, in torch, into memory that exists."""
-    rows, matrix = x.detach().flatten(0, 1), x.new_ones(WIDTH, 5 * WIDTH)
+    rows, matrix = x.detach().flatten(0, 1), torch.randn(x.size(2), 5 * x.size(2)).to(x)
     out, grad_rows, grad_matrix = rows @ matrix, torch.empty_like(rows), torch.empty_like(matrix)
 
     def forward() -> None:
@@ -87,42 +112,55 @@ def floor(x: Tensor) -> tuple[Run, Run]:
     return forward, both
 
 
-def measure_case(graph: LabelGraph, batch: int, baselines: bool, args: Any) -> list[dict[str, Any]]:
+def measure(case: Case, args: argparse.Namespace) -> Rows:
+    """Time the case's contenders. One that fails, or gives another result, has an `error`."""
     torch.manual_seed(0)
-    conv = RGMPConv(WIDTH, WIDTH).to(args.device, args.dtype)
-    graph = graph.to(args.device)
-    x, grad = torch.randn(2, batch, graph.num_nodes, WIDTH, device=args.device, dtype=args.dtype)
+    conv = RGMPConv(args.width, args.width).to(args.device, args.dtype)
+    graph, baselines = case.graph().to(args.device), case.part != "sweep"
+    x, grad = torch.randn(2, case.batch, graph.num_nodes, args.width).to(conv.root)
+    layers = contenders(conv, graph, case.batch, baselines, args)
     x.requires_grad_()
-    layers = contenders(conv, graph, batch, baselines, args)
 
     def both(layer: stock.Layer) -> tuple[Tensor, Tensor]:
         out = layer(x)
         out.backward(grad)
         grad_x, x.grad = x.grad, None
+        conv.zero_grad()
         return out.detach(), grad_x
 
-    expected = both(layers["sparse"])
-    for name, layer in layers.items():
-        for got, want in zip(both(layer), expected, strict=True):
-            # Sums within rounding of 0 fall on either side of an activation, in a few gradients.
-            error = float((got.float() - want.float()).norm() / want.float().norm())
-            if name != RGCN and not error < (5e-3 if args.dtype == torch.float32 else 0.15):
-                raise AssertionError(f"{name} differs from the sparse back end by {error:.1e}")
-
     # The forward pass is that of training, so that a compiled baseline needs no second graph.
-    forwards: dict[str, Run] = {name: lambda f=f: f(x) for name, f in layers.items()}
-    steps: dict[str, Run] = {name: lambda f=f: both(f) for name, f in layers.items()}
-    memory = {name: peak_bytes(step, args.device) for name, step in steps.items()}
+    expected, forwards, steps, memory, errors = both(layers["sparse"]), {}, {}, {}, {}
+    for name, layer in layers.items():
+        try:
+            for got, want in zip(both(layer), expected, strict=True):
+                # Sums within rounding of 0 fall on either side of an activation.
+                error = float((got.float() - want.float()).norm() / want.float().norm())
+                if name != RGCN and not error < (5e-3 if args.dtype == torch.float32 else 0.15):
+                    raise AssertionError(f"differs from the sparse back end by {error:.1e}")
+            forwards[name], steps[name] = partial(layer, x), partial(both, layer)
+            memory[name] = peak_bytes(steps[name], args.device)
+            if baselines and x.is_cuda and name.removeprefix("compiled ") in RIVALS:
+                forwards[name + GRAPHED], steps[name + GRAPHED] = map(
+                    graphed, (forwards[name], steps[name])
+                )
+        except Exception as error:
+            errors[name] = " ".join(f"{type(error).__name__} {error}".split())[:300]
     forwards[FLOOR], steps[FLOOR] = floor(x)
-    budget = 0.01 if args.quick else 1.0 if baselines and args.device.type == "cpu" else 0.25
+    budget = 0.01 if args.quick else 0.1 if x.is_cuda else 1.0 if baselines else 0.25
     forward, total = race(forwards, args.device, budget / 3), race(steps, args.device, budget)
-    return [
+    context = {
+        "part": case.part,
+        "case": getattr(graph, "title", case.title),
+        "labels": graph.num_nodes,
+        "edges": graph.num_edges,
+        "batch": case.batch,
+        "auto_picks": choose_backend(x, graph.num_edges, args.width),
+        "dtype": str(args.dtype),
+        **machine(args.device),
+    }
+    timed = [
         {
-            "labels": graph.num_nodes,
-            "edges": graph.num_edges,
-            "batch": batch,
             "name": name,
-            "auto_picks": choose_backend(x, graph.num_edges),
             "forward_ms": 1e3 * forward[name][0],
             "forward_iqr_ms": 1e3 * forward[name][1],
             "total_ms": 1e3 * total[name][0],
@@ -131,19 +169,23 @@ def measure_case(graph: LabelGraph, batch: int, baselines: bool, args: Any) -> l
         }
         for name in steps
     ]
+    return [context | row for row in timed + [{"name": k, "error": v} for k, v in errors.items()]]
 
 
 def target_table(rows: pd.DataFrame) -> str:
+    """Each time with its ratio to `auto`'s; in a CUDA graph, to `auto`'s in one."""
     columns = {}
     for title, case in rows.groupby("case", sort=False):
-        case = case.set_index("name")
-        ratio = case["total_ms"] / case.loc["auto", "total_ms"]
-        cells = [
-            f"{row.total_ms:,.{0 if row.total_ms >= 100 else 2}f} ms ({ratio[name]:.1f}x)"
-            + ("" if name == FLOOR else f", {row.peak_mib:,.0f} MiB")
-            for name, row in case.iterrows()
-        ]
-        columns[f"{title}, batch {case['batch'].iloc[0]}"] = pd.Series(cells, case.index)
+        case, cells = case.drop_duplicates("name").set_index("name"), {}
+        for name, row in case.iterrows():
+            ours = case["total_ms"].get(
+                "auto" + GRAPHED if GRAPHED in name else "auto", float("nan")
+            )
+            digits = 0 if row.total_ms >= 100 else 1 if row.total_ms >= 10 else 3
+            cells[name] = f"{row.total_ms:,.{digits}f} ms ({row.total_ms / ours:.1f}x)"
+            cells[name] += f", {row.peak_mib:,.0f} MiB" if pd.notna(row.peak_mib) else ""
+            cells[name] = cells[name] if pd.notna(row.total_ms) else "failed"
+        columns[f"{title}, batch {case['batch'].iloc[0]}"] = pd.Series(cells)
     return markdown(pd.DataFrame(columns).reindex(rows["name"].unique()).reset_index(names=""))
 
 
@@ -178,33 +220,56 @@ def plot_sweep(rows: pd.DataFrame, path: Any) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main(argv: list[str] | None = None) -> None:
+def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
+    """Write the table, among those of `records`, that the last of them belongs to."""
+    part = records[-1]["part"]
+    name = f"ldm-{part}-{args.device.type}"
+    rows = save(name, [record for record in records if record["part"] == part], args)
+    text = sweep_summary(rows) if part == "sweep" else target_table(rows)
+    publish(name, f"{text}\n\n{caption(rows)}", args, show=show)
+    if part == "sweep" and rows.groupby("labels")["case"].nunique().max() > 1:
+        plot_sweep(rows, args.out / f"{name}.png")
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="default: by device")
-    parser.add_argument(
-        "--parts", nargs="+", default=["targets", "sweep"], choices=["targets", "sweep"]
-    )
+    parser.add_argument("--width", type=int, default=64, help="channels")
+    parts = ["targets", "sweep"]
+    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--no-compile", dest="compile", action="store_false")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    own = parser.add_argument_group("your own graph, in place of the parts")
+    source = own.add_mutually_exclusive_group()
+    source.add_argument("--file", type=Path, help="a labelled file, in any format that rgmp reads")
+    source.add_argument("--sizes", type=int, nargs="+", metavar="LABELS", help="random graphs")
+    own.add_argument(
+        "--labels", help="with --file: its label column, a pattern, or a Mulan XML file"
+    )
+    own.add_argument("--percentiles", type=float, nargs=2, default=(5, 95), help="with --file")
+    own.add_argument("--neighbours", type=int, default=8, help="with --sizes: of each relation")
+    own.add_argument("--batch", type=int, default=32)
     add_output_options(parser)
     args = parser.parse_args(argv)
-    kind = args.device.type
-    args.dtype = getattr(torch, args.dtype or ("bfloat16" if kind == "cuda" else "float32"))
-    args.out.mkdir(parents=True, exist_ok=True)
+    if args.sizes and min(args.sizes) <= 2 * args.neighbours:
+        parser.error(
+            f"{min(args.sizes)} labels cannot each have twice {args.neighbours} neighbours"
+        )
+    by_device = "bfloat16" if args.device.type == "cuda" else "float32"
+    args.dtype = getattr(torch, args.dtype or by_device)
+    return args
 
-    records = []
-    for part, title, graph, batch in cases(args):
-        print(title, flush=True)
-        context = {"dtype": str(args.dtype), **machine(args.device)}
-        found = measure_case(graph, batch, part == "targets", args)
-        records += [{"part": part, "case": title, **row, **context} for row in found]
-    for part, rows in pd.DataFrame(records).groupby("part"):
-        rows.to_csv(args.out / f"ldm-{part}-{kind}.csv", index=False, float_format="%.4g")
-        text = target_table(rows) if part == "targets" else sweep_summary(rows)
-        publish(f"ldm-{part}-{kind}", f"{text}\n\n{caption(rows)}", args)
-        if part == "sweep":
-            plot_sweep(rows, args.out / f"ldm-sweep-{kind}.png")
+
+def main(argv: list[str] | None = None) -> None:
+    args, records = parse(argv), []
+    todo = cases(args)
+    for case, following in zip(todo, [*todo[1:], None], strict=True):
+        print(case.title, flush=True)
+        records += measure(case, args)
+        write(records, args, show=following is None or following.part != case.part)
+    if errors := [f"{r['case']}, {r['name']}: {r['error']}" for r in records if "error" in r]:
+        raise SystemExit("\n".join(errors))
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
+Rows = list[dict[str, Any]]
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +43,18 @@ def markdown(frame: pd.DataFrame) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
-def publish(name: str, text: str, args: argparse.Namespace) -> None:
+def save(name: str, records: Rows, args: argparse.Namespace) -> pd.DataFrame:
+    """Write `name.csv`, and return its rows."""
+    args.out.mkdir(parents=True, exist_ok=True)
+    rows = pd.DataFrame(records)
+    rows.to_csv(args.out / f"{name}.csv", index=False, float_format="%.4g")
+    return rows
+
+
+def publish(name: str, text: str, args: argparse.Namespace, show: bool = True) -> None:
     """Print a table and write it to `name.md`; with --docs, also between its marks in docs/."""
-    print(f"\n{name}\n\n{text}", flush=True)
+    if show:
+        print(f"\n{name}\n\n{text}", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
     marks = re.compile(rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)

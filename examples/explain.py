@@ -12,6 +12,7 @@ from PIL import Image
 from torch_rgmp import LaMPClassifier, RGMPClassifier, load
 from torch_rgmp.datasets import load_bibtex
 from torch_rgmp.explain import plot_explanation, plot_graph, plot_history, plot_lamp
+from torch_rgmp.features import Features, FileLayout
 
 
 def main(argv=None, data=None):
@@ -25,12 +26,14 @@ def main(argv=None, data=None):
     data = data or load_bibtex()
 
     def fitted(clf):
-        return clf.fit(data.full_train.X, data.full_train.y, label_names=data.label_names)
+        X, y = data.full_train.X, data.full_train.y
+        words = Features(X.shape[1], file=FileLayout(feature_names=data.feature_names))
+        return clf.fit(X, y, label_names=data.label_names, features=words)
 
     settings = {"random_state": 0} | ({"max_epochs": args.max_epochs} if args.max_epochs else {})
     clf = load(args.model) if args.model else fitted(RGMPClassifier(**settings))
     small = {"channels": 32, "heads": 2, "encoder_layers": 0, "learning_rate": 5e-3}
-    lamp = fitted(LaMPClassifier(max_time=60, **small, **settings))
+    lamp = fitted(LaMPClassifier(max_time=120, **small, **settings))
 
     row = data.test.X[[args.row]]
     true = np.array(data.label_names)[data.test.y[args.row] == 1]
@@ -39,7 +42,7 @@ def main(argv=None, data=None):
     figures = {
         "explain": plot_explanation(explanation, true_labels=true),
         "graph": plot_graph(clf.graph_),
-        "training": plot_history(clf.history_),
+        "training": plot_history(lamp.history_),
         "lamp": plot_lamp(lamp.trace(row), data.label_names, data.feature_names, true_labels=true),
     }
     for name, figure in figures.items():

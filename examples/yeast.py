@@ -1,4 +1,4 @@
-"""Train the paper's model on Yeast, and print its test metrics beside the paper's.
+"""Train the paper's model and the default one on Yeast, and print both beside the paper's figures.
 
 Needs no download: the data comes with the `river` package (the `examples` extra).
 """
@@ -11,19 +11,19 @@ from torch_rgmp.datasets import PUBLISHED, load_yeast
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--max-epochs", type=int, default=50)
+    parser.add_argument("--max-epochs", type=int, help="for a quicker run")
     args = parser.parse_args(argv)
 
     data = load_yeast(source="river")
-    # These two came out best on the validation rows, within the paper's grid.
-    settings = {"percentiles": (30, 70), "learning_rate": 1e-3}
-    classifier = RGMPClassifier.paper(**settings, max_epochs=args.max_epochs, random_state=0)
-    classifier.fit(data.train.X, data.train.y, X_val=data.val.X, y_val=data.val.y)
+    paper = RGMPClassifier.paper(max_epochs=args.max_epochs, random_state=0)
+    paper.fit(data.train.X, data.train.y, X_val=data.val.X, y_val=data.val.y)
+    default = RGMPClassifier(max_epochs=args.max_epochs, random_state=0)
+    default.fit(data.full_train.X, data.full_train.y)  # it cross-validates by itself
 
-    scores = classifier.evaluate(data.test.X, data.test.y)
-    print(f"\n{'Yeast, test rows':<18}{'here':>7}{'paper':>7}")
+    scores = [model.evaluate(data.test.X, data.test.y) for model in (paper, default)]
+    print(f"\n{'Yeast, test rows':<18}{'published':>10}{'paper()':>10}{'default':>10}")
     for name, published in PUBLISHED["yeast"].items():
-        print(f"{name:<18}{scores[name]:>7.3f}{published:>7.3f}")
+        print(f"{name:<18}{published:>10.3f}" + "".join(f"{own[name]:>10.3f}" for own in scores))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The data sets of the accuracy benchmark, as matrices."""
+"""The data sets of the accuracy benchmark, and their splits."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,36 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from torch_rgmp import datasets
+from torch_rgmp import datasets, io
+
+_BANKING = [f"banking/fold{index}.json" for index in range(20)]
+_PARTS = ("train", "valid", "test")
+# The sets that only the folder TORCH_RGMP_DATA has: training files, test files, how to read them.
+FILES: dict[str, tuple[list[str], list[str], dict[str, Any]]] = {
+    "banking": (_BANKING[:18], _BANKING[18:], {"labels": "intents", "columns": "text"}),
+    "banking-200": (_BANKING[:2], _BANKING[2:], {"labels": "intents", "columns": "text"}),
+    "cooking": (["cooking/cooking.train"], ["cooking/cooking.valid"], {}),
+    "goemotions": (
+        ["goemotions/train.tsv"],
+        ["goemotions/test.tsv"],
+        {"header_row": 0, "labels": "2", "columns": "1"},
+    ),
+    "brighter-deu": (
+        ["brighter-deu/deu-train.csv"],
+        ["brighter-deu/deu-test.csv"],
+        {"labels": "anger:surprise", "columns": "text"},
+    ),
+    "norberg-birds": (
+        ["norberg-birds/birds-train.csv"],
+        ["norberg-birds/birds-test.csv"],
+        {"labels": "sp_*"},
+    ),
+    **{
+        f"cellcycle-{kind}": (files[:2], files[2:], {})
+        for kind in ("FUN", "GO")
+        for files in [[f"cellcycle/cellcycle_{kind}.{part}.arff" for part in _PARTS]]
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -24,9 +54,11 @@ class Data:
     test: np.ndarray
     full: np.ndarray  # the whole training file
     split: int = 0  # 0 is the standard one
+    names: list[str] | None = None
+    hierarchy: list[tuple[str, str]] = field(default_factory=list)
 
     def part(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        return self.X[rows], self.y[rows]
+        return getattr(self.X, "iloc", self.X)[rows], self.y[rows]
 
     def resplit(self, split: int) -> "Data":
         """A random split of the same sizes."""
@@ -44,12 +76,57 @@ def _from_arrays(prefix: Path, num_labels: int) -> Data:
     return Data(prefix.name.lower(), X, y, train, val, test, np.concatenate([train, val]))
 
 
+def _split_at(name: str, X: Any, y: np.ndarray, size: int, **more: Any) -> Data:
+    """The first `size` rows train, of which a tenth can validate; the rest test."""
+    full, test = np.split(np.arange(len(y)), [size])
+    return Data(name, X, y, full[size // 10 :], full[: size // 10], test, full, **more)
+
+
+def _from_files(name: str) -> Data:
+    training, test, options = FILES[name]
+    paths = [Path(os.environ["TORCH_RGMP_DATA"], file) for file in (*training, *test)]
+    whole, size = io.read(paths, **options), len(io.read(paths[: len(training)], **options))
+    return _split_at(
+        name, whole.X, whole.y, size, names=whole.label_names, hierarchy=whole.hierarchy
+    )
+
+
+def _tox21() -> Data:
+    """Morgan fingerprints; a random fifth tests."""
+    from rdkit import Chem, rdBase
+    from rdkit.Chem import rdFingerprintGenerator
+
+    table = pd.read_csv(Path(os.environ["TORCH_RGMP_DATA"], "tox21/tox21.csv.gz"))
+    table = table.sample(frac=1, random_state=0).drop(columns="mol_id")
+    with rdBase.BlockLogs():
+        molecules = table.pop("smiles").map(Chem.MolFromSmiles).dropna()
+    morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
+    X = sparse.csr_array(np.stack([*molecules.map(morgan.GetFingerprintAsNumPy)]), dtype="f")
+    return _split_at("tox21", X, table.loc[molecules.index].to_numpy("f"), 4 * len(molecules) // 5)
+
+
+def _generated(rows: int) -> Data:
+    """400 features and 300 labels, each a rule on two of ten features, which suits trees."""
+    rng, tested = np.random.default_rng(0), 2000
+    first, second = rng.integers(10, size=(2, 300))
+    cuts = rng.uniform(0.3, 1.3, size=(2, 300))
+    X = rng.standard_normal((tested + rows, 400), np.float32)[::-1].copy()  # the same test rows
+    y = (X[:, first] > cuts[0]) & (np.abs(X[:, second]) > cuts[1])
+    return _split_at(f"generated-{rows}", X, y.astype(np.float32), rows)
+
+
 def load(name: str) -> Data:
     """A named benchmark; `NAME-ROWS` for a sample of its training rows; or `PREFIX:LABELS`."""
+    if name in FILES:
+        return _from_files(name)
+    if name == "tox21":
+        return _tox21()
     prefix, _, count = name.rpartition(":")
     if prefix and count.isdigit():
         return _from_arrays(Path(prefix), int(count))
     base, _, count = name.partition("-")
+    if base == "generated":
+        return _generated(int(count))
     if count:
         data, size = load(base), int(count)
         full = np.random.default_rng(0).permutation(data.full)[:size]

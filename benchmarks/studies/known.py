@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from studies.data import Data
 from studies.results import Scores
 from torch_rgmp import RGMPClassifier, metrics
-from torch_rgmp.estimators.scaler import Scaled
-from torch_rgmp.estimators.stack.model import Network
+from torch_rgmp.experts import Network
+from torch_rgmp.features import Scaled
 from torch_rgmp.training import TrainConfig, predict_proba, train
 
 COUNTS = (1, 2, 3)

@@ -19,7 +19,7 @@ from studies.data import Data
 from studies.results import F1S, Scores, score_test, under_rules
 from torch_rgmp.estimators import DecisionRules
 
-_LARGE = 3000  # above this many rows, one fold of the five is held out, and forests are smaller
+LARGE = 3000  # above this many rows, one fold of the five is held out, and forests are smaller
 
 
 def _one_vs_rest(model: Any, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
@@ -49,7 +49,7 @@ def svm(X: Any, y: np.ndarray, new: Any, seed: int, C: float, gamma: float) -> n
 
 
 def extra_trees(X: Any, y: np.ndarray, new: Any, seed: int, **options: Any) -> np.ndarray:
-    rounds = range(5 if len(y) > _LARGE else 10)  # in turns, since leaves hold a value per label
+    rounds = range(5 if len(y) > LARGE else 10)  # in turns, since leaves hold a value per label
     forests = (ExtraTreesRegressor(20, random_state=100 * seed + i, **options) for i in rounds)
     return np.mean([forest.fit(X, y).predict(new) for forest in forests], axis=0)
 
@@ -92,7 +92,7 @@ def run(data: Data, model: str, seed: int) -> Scores:
     if not words or X.data.min() >= 1:
         scaler = (TfidfTransformer() if words else StandardScaler()).fit(X)
         X, new = scaler.transform(X), scaler.transform(new)
-    folds = list(KFold(5, shuffle=True, random_state=seed).split(y))[: 1 if len(y) > _LARGE else 5]
+    folds = list(KFold(5, shuffle=True, random_state=seed).split(y))[: 1 if len(y) > LARGE else 5]
     held_y, fit, tried = y[np.concatenate([held for _, held in folds])], PEERS[model], []
     with warnings.catch_warnings(action="ignore"):
         for options in _grid(model, words):

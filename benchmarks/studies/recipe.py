@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.metrics import precision_recall_curve
 
 from studies import known
 from studies.data import Data
 from studies.results import Results, Scores, score_test, single_threshold
+from studies.text import fitted_scores
 from torch_rgmp import LabelGraph, RGMPClassifier
+from torch_rgmp.graph import Relation
+from torch_rgmp.metrics import average_precision
 from torch_rgmp.training import predict_proba
 
 ABLATIONS = ("no-ldm", "no-edges", "rewired", "pull-only")
-MODELS = ("default", "mlp", "known", "known-mlp", *ABLATIONS)
+MODELS = ("default", "mlp", "known", "known-mlp", "precision", "coherent", *ABLATIONS)
+STATED = (0.8, 0.9)
+_GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")  # which the papers do not score
 
 
 def rewired(graph: LabelGraph, seed: int) -> LabelGraph:
@@ -26,13 +32,15 @@ def rewired(graph: LabelGraph, seed: int) -> LabelGraph:
     for relation in (0, 1):
         members = (kinds == relation).nonzero()[:, 0].tolist()
         taken = {frozenset(pairs[i]) for i in members}
-        for i, j in rng.choice(members, (20 * len(members), 2)).tolist():
+        for i, j in rng.choice(members, (20 * len(members), 2)).tolist() if members else ():
             (a, b), (c, d) = pairs[i], pairs[j][:: rng.choice([1, -1])]
             new = {frozenset((a, d)), frozenset((c, b))}
             if len({a, b, c, d}) == 4 and not new & taken:
                 taken ^= new | {frozenset((a, b)), frozenset((c, d))}
                 pairs[i], pairs[j] = [a, d], [c, b]
     edges = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
+    if edges.equal(graph.edge_index[:, once]):  # too few edges to swap: move them to other labels
+        edges = torch.from_numpy(rng.permutation(graph.num_nodes))[edges]
     both = torch.cat([edges, edges.flip(0)], dim=1)
     return LabelGraph(
         both, kinds.repeat(2), graph.edge_phi[once].repeat(2), num_nodes=graph.num_nodes
@@ -47,26 +55,31 @@ class Fits:
 
     def fit(self, **options: Any) -> RGMPClassifier:
         shared = {"checkpoint": self.folder, "random_state": self.seed, "verbose": False}
-        return RGMPClassifier(**shared, **options).fit(*self.data.part(self.data.full))
+        X, y = self.data.part(self.data.full)
+        return RGMPClassifier(**shared, **options).fit(X, y, label_names=self.data.names)
 
     @cached_property
-    def main(self) -> tuple[Any, Any, float]:
-        """The default classifier, the same with the paper's rule, and the former's CPU time."""
+    def main(self) -> tuple[Any, float]:
+        """The default classifier, and its CPU time."""
         started = time.process_time()
-        classifier = self.fit()
-        seconds = time.process_time() - started
-        return classifier, self.fit(decision="threshold"), seconds
+        return self.fit(), time.process_time() - started
 
     def scores(self, model: str) -> Scores:
-        (classifier, plain, seconds), (X, y) = self.main, self.data.part(self.data.test)
+        X, y = self.data.part(self.data.test)
+        if model == "coherent":
+            return self._coherent(X, y)
+        classifier, seconds = self.main
+        if model == "precision":
+            return _stated_precision(classifier, X, y)
         if model == "default":
+            plain = self.fit(decision="threshold")  # the paper's rule
             single = single_threshold(plain.evaluate(X, y))
-            return classifier.evaluate(X, y) | single | {"cpu_s": seconds}
+            return fitted_scores(self.data, classifier, seconds) | single
         if model == "mlp":
-            return self._networks_alone(classifier)
+            return self._networks_alone(classifier, X)
         if model in ("known", "known-mlp"):
             return (known.ours if model == "known" else known.mlp)(self.data, classifier, self.seed)
-        (self.folder / "graph.pt").unlink(missing_ok=True)
+        classifier.clear_checkpoint(keep_experts=True)
         graph = classifier.graph_
         if model == "no-ldm":
             return self.fit(num_layers=0).evaluate(X, y)
@@ -75,13 +88,40 @@ class Fits:
         kept = (graph.edge_type == 0) & (model == "pull-only")
         return self.fit(graph=graph.edge_subgraph(kept)).evaluate(X, y)
 
-    def _networks_alone(self, classifier: Any) -> Scores:
-        stored = torch.load(self.folder / "experts.pt")
+    def _coherent(self, X: Any, y: np.ndarray) -> Scores:
+        """Micro average precision with the data's hierarchy, less the labels that all rows have."""
+        classifier = RGMPClassifier(random_state=self.seed, verbose=False)
+        classifier.set_params(relations=[Relation.hierarchy(self.data.hierarchy)], coherent=True)
+        classifier.fit(*self.data.part(self.data.full), label_names=self.data.names)
+        scored = ~y.all(0) & ~np.isin(self.data.names or [], _GO_ROOTS)
+        child, parent = classifier.relations[0].edge_index(classifier.label_names_)
+        found = {}
+        for name, coherent in [("coherent", True), ("plain", False)]:
+            proba = classifier.set_params(coherent=coherent).predict_proba(X)
+            found[f"{name}_ap"] = average_precision(y[:, scored], proba[:, scored], average="micro")
+            found[f"{name}_violations"] = (proba[:, child] > proba[:, parent]).mean()
+        return found
+
+    def _networks_alone(self, classifier: Any, X: Any) -> Scores:
+        stored = torch.load(next(self.folder.glob("expert-networks.*pt")))
         held_y = self.data.y[self.data.full][stored["rows"].numpy()]
-        proba = predict_proba(classifier.model_.experts, self.data.X[self.data.test])[..., 0]
+        proba = predict_proba(classifier.model_.experts, classifier.features_.transform(X, ""))[
+            ..., 0
+        ]
         seconds = sum(r["seconds"] for r in classifier.history_ if r["stage"] != "graph")
         scores = score_test(self.data, proba, held_y, stored["scores"][..., 0].sigmoid().numpy())
         return scores | {"cpu_s": seconds * torch.get_num_threads()}
+
+
+def _stated_precision(classifier: RGMPClassifier, X: Any, y: np.ndarray) -> Scores:
+    """The precision and recall at each stated precision, and the best recall in hindsight."""
+    table, seen = classifier.precision_coverage(X, y, precisions=STATED), ~np.isnan(y)
+    precision, recall, _ = precision_recall_curve(y[seen], classifier.predict_proba(X)[seen])
+    found = {}
+    for stated in STATED:
+        found |= table.loc[stated].dropna().add_suffix(f"_at_{stated}").to_dict()
+        found[f"hindsight_at_{stated}"] = recall[precision >= stated].max()
+    return found
 
 
 def run(results: Results, data: Data, models: list[str], seeds: range) -> None:

@@ -1,34 +1,38 @@
 """The two papers' models, with settings chosen on validation rows."""
 
+import itertools
 import time
+from argparse import Namespace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from stock import PaperModel
 
 from studies.data import Data
-from studies.results import F1S, Results, Scores, single_threshold
-from torch_rgmp import LaMPClassifier, RGMPClassifier
+from studies.recipe import rewired
+from studies.results import F1S, Results, Scores, single_threshold, under_rules
+from torch_rgmp import LabelGraph, LaMPClassifier, RGMPClassifier
+from torch_rgmp.estimators import DecisionRules
+from torch_rgmp.features import FeatureScaler, Scaled
+from torch_rgmp.training import TrainConfig, predict_proba, train
 
-_START = {"percentiles": (5, 95), "learning_rate": 5e-4, "channels": 64}
+_START = {"percentiles": (5, 95), "learning_rate": 1e-3, "channels": 64, "composition": "mult"}
 _GRID = {
     "percentiles": [(5, 95), (10, 90), (30, 70), (30, 99), (1, 70)],
     "learning_rate": [1e-4, 5e-4, 1e-3, 3e-3],
     "channels": [64, 128],
+    "composition": ["mult", "sub", "corr"],  # which the paper leaves open
 }
-_LARGE_GRID = {"learning_rate": [5e-4, 1e-3]}
+_SEARCHED_ROWS = 3000  # larger sets keep `_START`, unless the full grid is asked for
 VARIANTS: dict[str, dict[str, Any]] = {
     "paper": {},
     "paper-residual": {"residual": True, "aggr": "mean"},
-}
-# Far narrower than the authors' 512, and without their self-attention over words.
-NARROW_LAMP = {
-    "channels": 64,
-    "encoder_layers": 0,
-    "max_tokens": 128,
-    "learning_rate": 2e-3,
-    "max_epochs": 20,
-    "decision": "threshold",
+    # These take the settings that were chosen for "paper".
+    "paper-no-ldm": {"num_layers": 0},
+    "paper-rewired": {},
+    "paper-stock": {},
 }
 
 
@@ -39,29 +43,92 @@ def _fit(data: Data, classifier: Any) -> Scores:
     seconds, validation = time.process_time() - started, classifier.evaluate(X_val, y_val)
     scores = classifier.evaluate(*data.part(data.test))
     extra = {"cpu_s": seconds, "val_f1": float(np.mean([validation[name] for name in F1S]))}
-    return scores | single_threshold(scores) | extra
+    return scores | single_threshold(scores) | extra | {"epochs": len(classifier.history_)}
 
 
-def paper(results: Results, data: Data, standard: Data, model: str, seeds: range) -> None:
-    """Search the paper's grid one axis at a time on the standard split, then run the seeds."""
+def _fit_stock(data: Data, params: dict[str, Any], seed: int) -> Scores:
+    """The paper's model from stock modules, started and trained as `paper()` does it."""
+    if params["composition"] != "mult":
+        raise ValueError("the stock model has only the product as its composition")
+    (X, y), (X_val, y_val), started = (
+        data.part(data.train),
+        data.part(data.val),
+        time.process_time(),
+    )
+    torch.manual_seed(seed)
+    graph = LabelGraph.from_labels(y, params["percentiles"])
+    network = PaperModel(X.shape[1], graph, params["channels"])
+    scaler = FeatureScaler.fit(X, np.arange(len(y)), reweigh_words=False)
+    network.project.bias.data.zero_()
+    if not scaler.words:
+        network.project.weight.data *= 0.1
+        network.readout.weight.data.zero_()
+    network.readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
+    model = Scaled(scaler, network)
+    model.accepts_sparse = False
+    config = TrainConfig(learning_rate=params["learning_rate"], seed=seed, verbose=False)
+    extra = {"epochs": len(train(model, X, y, X_val, y_val, config=config))}
+    rules = DecisionRules.fit(y_val, predict_proba(model, X_val), decision="threshold")
+    scores = under_rules(data.y[data.test], predict_proba(model, data.X[data.test]), rules)
+    return scores | extra | {"cpu_s": time.process_time() - started}
 
-    def run(on: Data, params: dict[str, Any], seed: int, name: str) -> Scores:
-        setting = "{percentiles}, rate {learning_rate:g}, d {channels}".format(**params)
+
+def _run(
+    results: Results, data: Data, model: str, params: dict[str, Any], seed: int, role: str = ""
+) -> Scores:
+    setting = "{percentiles}, rate {learning_rate:g}, d {channels}, {composition}".format(**params)
+
+    def work() -> Scores:
+        if model == "paper-stock":
+            return _fit_stock(data, params, seed)
         options = {**params, **VARIANTS[model], "random_state": seed, "verbose": False}
-        tried = results.get(on, f"{model} search", seed, setting)
-        work = partial(_fit, on, RGMPClassifier.paper(**options))
-        return results.run(on, name, seed, lambda: tried or work(), setting)
+        if model == "paper-rewired":
+            graph = LabelGraph.from_labels(data.y[data.train], options.pop("percentiles"))
+            options["graph"] = rewired(graph, seed)
+        return _fit(data, RGMPClassifier.paper(**options))
 
-    best = dict(_START)
-    for name, values in (_GRID if len(data.train) < 3000 else _LARGE_GRID).items():
-        tried = {v: run(standard, best | {name: v}, 0, f"{model} search") for v in values}
-        best[name] = max(values, key=lambda value: tried[value]["val_f1"])
-    for seed in seeds:
-        run(data, best, seed, model)
+    tried = results.get(data, f"{model} search", seed, setting)
+    return results.run(data, model + role, seed, lambda: tried or work(), setting)
 
 
-def lamp(results: Results, data: Data, model: str, seeds: range) -> None:
-    graph = model.removeprefix("lamp-")
-    for seed in seeds:
-        classifier = LaMPClassifier(graph=graph, random_state=seed, verbose=False, **NARROW_LAMP)
-        results.run(data, model, seed, partial(_fit, data, classifier))
+def _search(results: Results, data: Data, model: str, args: Namespace) -> dict[str, Any]:
+    """The best settings by the mean of the three validation F1s."""
+
+    def merit(params: dict[str, Any]) -> float:
+        runs = [_run(results, data, model, params, s, " search") for s in range(args.search_seeds)]
+        return float(np.mean([run["val_f1"] for run in runs]))
+
+    if model in ("paper", "paper-residual"):
+        best, grid = dict(_START), _GRID
+    else:  # without the LDM, another rate may suit
+        best = _search(results, data, "paper", args)
+        grid = {"learning_rate": _GRID["learning_rate"]} if model == "paper-no-ldm" else {}
+    if args.full_grid:  # the paper's own axes in every combination; then ours
+        axes = {name: values for name, values in grid.items() if name != "composition"}
+        points = [
+            best | dict(zip(axes, own, strict=True)) for own in itertools.product(*axes.values())
+        ]
+        best = max(points, key=merit) if axes else best
+        grid = {name: values for name, values in grid.items() if name not in axes}
+    elif len(data.train) > _SEARCHED_ROWS:
+        return best
+    for name, values in grid.items():
+        best = max((best | {name: value} for value in values), key=merit)
+    return best
+
+
+def paper(results: Results, data: Data, standard: Data, model: str, args: Namespace) -> None:
+    """Choose the settings on the standard split, then run the seeds."""
+    best = _search(results, standard, model, args)
+    for seed in range(args.seeds):
+        _run(results, data, model, best, seed)
+
+
+def lamp(results: Results, data: Data, model: str, args: Namespace) -> None:
+    """The classifier's defaults at a given width, with the authors' single threshold."""
+    options = {"channels": args.channels, "max_epochs": args.max_epochs, "decision": "threshold"}
+    setting = f"d {args.channels}, at most {args.max_epochs} epochs"
+    for seed in range(args.seeds):
+        graph = model.removeprefix("lamp-")
+        classifier = LaMPClassifier(graph=graph, random_state=seed, verbose=False, **options)
+        results.run(data, model, seed, partial(_fit, data, classifier), setting)

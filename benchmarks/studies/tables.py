@@ -1,15 +1,19 @@
 """The tables and the plot of docs/accuracy.md, from whatever results there are."""
 
 import argparse
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from report import markdown, publish
 from scipy import stats
 
+from studies.base_models import MODELS as BASE_MODELS
 from studies.known import COUNTS
-from studies.recipe import ABLATIONS
+from studies.peers import PEERS
+from studies.recipe import ABLATIONS, STATED
 from studies.results import F1S
+from studies.text import MODELS as TEXT_MODELS
 from torch_rgmp.datasets import PUBLISHED
 
 ORDER = ["yeast", "scene", "bibtex", "delicious", "reuters", "sider", "emotions", "flags", "enron"]
@@ -30,10 +34,19 @@ LAMP_PUBLISHED = {  # example-F1, from the poster
     "delicious": {"el": 0.369, "pr": 0.372, "fc": 0.372},
     "bookmarks": {"el": 0.375, "pr": 0.386, "fc": 0.389},
 }
+LDM_PUBLISHED = {  # percent gained, in the order of TITLES, from the RGMP paper's table 4
+    "bibtex": (3.55, 1.69, 5.25, 0.02, 0.64, 2.11, 2.06, 2.50),
+    "scene": (1.32, 1.80, 1.90, 0.46, 5.28, 1.54, 0.09, 0.09),
+    "sider": (0.52, 0.20, 0.18, 0.55, 200.00, 3.85, 0.25, 0.16),
+    "yeast": (2.03, 2.03, 1.84, 1.28, 24.97, 2.32, 1.98, 1.73),
+}
+HIERARCHY_PUBLISHED = {"cellcycle-FUN": 0.255, "cellcycle-GO": 0.413}  # C-HMCNN
+TEXTS = ("banking-200", "banking", "brighter-deu", "cooking", "goemotions")
+RANKED = {"norberg-birds": "*0.846*, DMVP-DRNets", "tox21": ""}
 Rows = list[dict[str, object]]
 
 
-def _groups(runs: pd.DataFrame, models: list[str]) -> list[tuple[str, str, pd.DataFrame]]:
+def _groups(runs: pd.DataFrame, models: Collection[str]) -> list[tuple[str, str, pd.DataFrame]]:
     names = dict.fromkeys([*ORDER, *runs["data"]])
     found = [
         (d, m, runs[(runs["data"] == d) & (runs["model"] == m)]) for d in names for m in models
@@ -46,11 +59,29 @@ def _mean(part: pd.DataFrame, *measures: str, digits: int = 3) -> str:
     return "" if means.isna().any() else " / ".join(f"{mean:.{digits}f}" for mean in means)
 
 
-def _interval(values: pd.Series, sign: str = "") -> str:
+def _interval(values: pd.Series, sign: str = "", digits: int = 3) -> str:
     """The mean, and half of its 95% Student's t interval if there are several values."""
+    if not np.isfinite(values).all():  # such as a gain in percent of 0
+        return ""
     if len(values) < 2:
-        return f"{values.mean():{sign}.3f}"
-    return f"{values.mean():{sign}.3f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.3f}"
+        return f"{values.mean():{sign}.{digits}f}"
+    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return f"{values.mean():{sign}.{digits}f} ± {half:.{digits}f}"
+
+
+def overview(runs: pd.DataFrame) -> Rows:
+    """The default beside logistic regression, and beside the peer that did best on test rows."""
+    rows: Rows = []
+    for data, _, own in _groups(runs, ["default"]):
+        if others := {model: part for name, model, part in _groups(runs, PEERS) if name == data}:
+            merit = {model: part[F1S].mean(axis=None) for model, part in others.items()}
+            best = max(merit, key=merit.__getitem__)
+            rows.append(
+                {"data": data, "seeds": len(own), "default": _mean(own, *F1S)}
+                | {"logistic regression": _mean(others.get("logistic", own[:0]), *F1S)}
+                | {"best peer": best, "lead": f"{own[F1S].mean(axis=None) - merit[best]:+.3f}"}
+            )
+    return rows
 
 
 def peers(runs: pd.DataFrame) -> Rows:
@@ -65,9 +96,40 @@ def peers(runs: pd.DataFrame) -> Rows:
             "ECE": _mean(part, "calibration_error", digits=4),
             "CPU s": _mean(part, "cpu_s", digits=0),
         }
-        for data, model, part in _groups(
-            runs, ["default", "mlp", "logistic", "svm", "extra-trees", "napkinxc"]
-        )
+        for data, model, part in _groups(runs, ["default", "mlp", *PEERS])
+    ]
+
+
+def text(runs: pd.DataFrame) -> Rows:
+    return [
+        {"data": data, "model": model, "the three F1s": _mean(part, *F1S)}
+        | {
+            "their mean": f"{part[F1S].mean(axis=None):.3f}",
+            "file, MB": _mean(part, "mb", digits=1),
+        }
+        | {"CPU s": _mean(part, "cpu_s", digits=0), "rows/s": _mean(part, "rows_per_s", digits=0)}
+        for data, model, part in _groups(runs[runs["data"].isin(TEXTS)], ["default", *TEXT_MODELS])
+    ]
+
+
+def rankings(runs: pd.DataFrame) -> Rows:
+    return [
+        {"data": data, "mean ROC-AUC": _mean(part, "roc_auc"), "published": RANKED[data]}
+        for data, _, part in _groups(runs[runs["data"].isin(RANKED)], ["default"])
+    ]
+
+
+def curves(runs: pd.DataFrame) -> Rows:
+    groups = _groups(runs[runs["data"].str.startswith("generated-")], ["default"])
+    rows = {int(data.removeprefix("generated-")): part for data, _, part in groups}
+    return [
+        {
+            "rows": f"{count:,}",
+            "seeds": len(rows[count]),
+            "the three F1s": _mean(rows[count], *F1S),
+            "CPU s": _mean(rows[count], "cpu_s", digits=0),
+        }
+        for count in sorted(rows)
     ]
 
 
@@ -88,11 +150,39 @@ def paper(runs: pd.DataFrame) -> Rows:
     return rows
 
 
+def ldm(runs: pd.DataFrame) -> Rows:
+    """The paper's table 4: each seed's gain from the LDM, in percent of the other arm's mean."""
+    rows: Rows = []
+    for data, model, part in _groups(runs, ["paper-no-ldm", "paper-rewired"]):
+        full = runs[(runs["data"] == data) & (runs["model"] == "paper")].set_index("seed")
+        other = part.set_index("seed")[list(TITLES)]
+        gain = (100 * (full[list(TITLES)] - other) / other.mean()).dropna(how="all")
+        row = {"data": data, "compared with": model.removeprefix("paper-")}
+        if model == "paper-no-ldm" and data in LDM_PUBLISHED:
+            figures = zip(TITLES.values(), LDM_PUBLISHED[data], strict=True)
+            rows.append(row | {"seeds": "*published*"} | {t: f"*{v:+.1f}*" for t, v in figures})
+        gains = {title: _interval(gain[m], "+", 1) for m, title in TITLES.items()}
+        rows.append({**row, "seeds": len(gain), **gains})
+    return rows
+
+
+def stock(runs: pd.DataFrame) -> Rows:
+    compared = runs[runs["data"].isin(runs.loc[runs["model"] == "paper-stock", "data"])]
+    return [
+        {"data": data, "model": "torch_rgmp" if model == "paper" else "stock", "seed": run.seed}
+        | {TITLES[m]: f"{getattr(run, m):.3f}" for m in F1S}
+        | {"epochs": f"{run.epochs:.0f}"}
+        for data, model, part in _groups(compared, ["paper", "paper-stock"])
+        for run in part.itertuples()
+    ]
+
+
 def lamp(runs: pd.DataFrame) -> Rows:
     return [
         {
             "data": data,
             "graph": model[-2:],
+            "settings": part["setting"].iloc[0],
             "seeds": len(part),
             "example-F1": _mean(part, "example_f1"),
             "published": f"*{LAMP_PUBLISHED[data][model[-2:]]:.3f}*"
@@ -133,6 +223,59 @@ def known(runs: pd.DataFrame) -> Rows:
     return rows
 
 
+def refiner(runs: pd.DataFrame) -> Rows:
+    """In the mean of the three F1s."""
+    rows: Rows = []
+    for data, model, part in _groups(runs, [f"refined-{base}" for base in BASE_MODELS]):
+        own = part.set_index("seed")[F1S].mean(axis=1)
+        before = part[[f"base_{m}" for m in F1S]].mean(axis=None)
+        control = runs[(runs["data"] == data) & (runs["model"] == f"{model}-shuffled")]
+        lost = (own - control.set_index("seed")[F1S].mean(axis=1)).dropna()
+        rows.append(
+            {"data": data, "scores from": model.removeprefix("refined-"), "seeds": len(own)}
+            | {"as they are": f"{before:.3f}", "refined": f"{own.mean():.3f}"}
+            | {"gain": _interval(own - before, "+")}
+            | {"lost by shuffling": _interval(lost, "+") if len(lost) else ""}
+            | {"log loss": _mean(part, "base_log_loss", "log_loss").replace("/", "→")}
+        )
+    return rows
+
+
+def audit(runs: pd.DataFrame) -> Rows:
+    rows: Rows = []
+    for data, _, part in _groups(runs, ["audit"]):
+        rows.append({"data": data, "seeds": len(part)})
+        for issue in ("missing", "wrong"):
+            ours, theirs = part[[f"audit_{issue}", f"cleanlab_{issue}"]].mean()
+            rows[-1] |= {f"{issue}: cleanlab": f"{theirs:.3f}", f"{issue}: audit": f"{ours:.3f}"}
+            rows[-1][f"{issue}: ratio"] = f"{ours / theirs:.2f}"
+    return rows
+
+
+def precision(runs: pd.DataFrame) -> Rows:
+    rows: Rows = []
+    for data, _, part in _groups(runs, ["precision"]):
+        rows.append({"data": data})
+        for stated in STATED:
+            recalls = _mean(part, f"recall_at_{stated}", f"hindsight_at_{stated}")
+            rows[-1][f"precision at {stated}"] = _mean(part, f"precision_at_{stated}")
+            rows[-1][f"its recall / best in hindsight, at {stated}"] = recalls
+    return rows
+
+
+def hierarchy(runs: pd.DataFrame) -> Rows:
+    return [
+        {"data": data, "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*"}
+        | {"with the hierarchy": _mean(part, "plain_ap"), "coherent": _mean(part, "coherent_ap")}
+        | {
+            "children above their parent": " → ".join(
+                f"{part[f'{kind}_violations'].mean():.1%}" for kind in ("plain", "coherent")
+            )
+        }
+        for data, _, part in _groups(runs, ["coherent"])
+    ]
+
+
 def splits(runs: pd.DataFrame) -> Rows:
     measures = (*F1S, "subset_accuracy", "precision_at_1")
     return [
@@ -162,7 +305,21 @@ def plot_splits(runs: pd.DataFrame, path: object) -> None:
 
 def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
     standard, repeated = runs[runs["split"] == 0], runs[runs["split"] > 0]
-    for table in (peers, paper, lamp, ablation, known, splits):
+    uses = (refiner, audit, precision, hierarchy, known)
+    for table in (
+        overview,
+        peers,
+        text,
+        rankings,
+        curves,
+        paper,
+        ldm,
+        stock,
+        lamp,
+        ablation,
+        *uses,
+        splits,
+    ):
         if rows := table(repeated if table is splits else standard):
             publish(f"accuracy-{table.__name__}", markdown(pd.DataFrame(rows)), args)
     if splits(repeated) and repeated["split"].nunique() > 1:

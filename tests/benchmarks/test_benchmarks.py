@@ -1,12 +1,19 @@
 """The benchmarks run and write their files. No test looks at a time."""
 
 import importlib
+import os
+import time
+from argparse import Namespace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
-from tests.support import ROOT, toy
+from tests.support import ROOT, python, toy
 from torch_rgmp import LabelGraph
 
 
@@ -17,13 +24,60 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-def test_the_gpu_command_on_cpu(script, tmp_path):
-    script("gpu").main(["--device", "cpu", "--quick", "--out", str(tmp_path)])
+BARE_IMAGE = """
+import sys
+sys.meta_path[:] = [f for f in sys.meta_path if "torch_rgmp" not in getattr(f, "__module__", "")]
+sys.path[:] = [path for path in sys.path if path != {root!r}]
+lacking = "pooch openpyxl river pyarrow rdkit griffe torch_scatter torch_sparse"
+sys.modules.update(dict.fromkeys(lacking.split()))
+"""
+
+
+def test_the_gpu_command_from_a_bare_checkout(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BARE_IMAGE.format(root=str(ROOT)))
+    bare = {"PYTHONPATH": str(tmp_path), "TORCH_RGMP_DATA": None, "TRITON_INTERPRET": None}
+    for package in ("torch_rgmp", "pooch"):
+        assert python("-P", "-c", f"import {package}", check=False, **bare).returncode
+    options = ["--device", "cpu", "--quick", "--seconds", "900", "--out", tmp_path]
+    done = python(ROOT / "benchmarks" / "gpu.py", *options, **bare)
+    assert done.stdout.endswith("Every case ran.\n")
+    assert "profiler" not in done.stderr
     layer = pd.read_csv(tmp_path / "ldm-targets-cpu.csv")
     assert {"auto", "stock dense", "stock scatter", "RGCNConv", "floor"} <= set(layer["name"])
     assert layer["case"].str.contains("synthetic").all()
     assert (tmp_path / "ldm-sweep-cpu.png").exists()
     assert "stock" in (tmp_path / "epoch-cpu.md").read_text()
+
+
+def test_the_gpu_command_goes_on_past_a_crash_and_keeps_to_its_time(script, tmp_path):
+    gpu, written, outcomes = script("gpu"), [], {}
+    args = Namespace(device=torch.device("cpu"), out=tmp_path, docs=False, seconds=900)
+    args.started = time.monotonic()
+
+    def write(rows, args):
+        written.append(rows)
+        args.seconds = 0
+
+    works = gpu.Case("works", partial(list, [{"name": "auto"}]), write)
+    todo = [works._replace(title="crashes", measure=partial(os._exit, 1)), works]
+    gpu.run([*todo, works._replace(title="late")], args, outcomes)
+    assert [text.split(":")[0] for text in outcomes.values()] == ["FAILED", "ok", "NOT RUN"]
+    assert written == [[{"name": "auto"}]]
+    assert "crashes | FAILED" in (tmp_path / "report-cpu.md").read_text()
+
+
+def test_the_layer_on_a_users_file_and_sizes(script, tmp_path):
+    pd.DataFrame(np.c_[toy()], columns=[*"abcdef", *(f"y{i}" for i in range(5))]).to_csv(
+        tmp_path / "own.csv", index=False
+    )
+    for own, labels in [
+        (["--file", f"{tmp_path}/own.csv", "--labels", "y*"], 5),
+        (["--sizes", "20"], 20),
+    ]:
+        script("ldm").main(
+            [*own, "--batch", "2", "--quick", "--no-compile", "--out", str(tmp_path)]
+        )
+        assert set(pd.read_csv(tmp_path / "ldm-own-cpu.csv")["labels"]) == {labels}
 
 
 def test_scale(script, tmp_path):
@@ -37,11 +91,11 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
     for part, rows in zip(["train", "val", "test"], np.split(np.arange(90), [50, 65]), strict=True):
         np.save(tmp_path / f"own_{part}_idx.npy", rows)
     models = ["default", "mlp", "known", "known-mlp", "no-edges", "logistic", "lamp-el"]
+    models += ["precision", "refined-svm", "refined-svm-shuffled"]
     args = [
         "--data",
         f"{tmp_path}/own:5",
-        "--seeds",
-        "1",
+        *["--seeds", "1", "--channels", "16", "--max-epochs", "2"],
         "--out",
         str(tmp_path),
         "--models",
@@ -53,6 +107,15 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
     assert (tmp_path / "accuracy.csv").read_text() == first
     assert set(pd.read_csv(tmp_path / "accuracy.csv")["model"]) == set(models)
     assert "| own | no-edges |" in (tmp_path / "accuracy-ablation.md").read_text()
+
+
+def test_the_peer_for_embeddings_is_logistic_regression(script):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 10))
+    y = X[:, :3] + rng.normal(size=(200, 3)) > [0, 1, 3]
+    each = OneVsRestClassifier(LogisticRegression(C=0.2, tol=1e-8)).fit(X, y)
+    together = script("studies.text").logistic(X, y, X, 0, C=0.2)
+    np.testing.assert_allclose(together, each.predict_proba(X), atol=1e-4)
 
 
 def test_rewiring_keeps_degrees(script):

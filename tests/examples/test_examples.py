@@ -24,8 +24,10 @@ def figure(name, text):
 
 def test_yeast(run):
     out = run("yeast", "--max-epochs", 3)
-    assert figure("example_f1", out) > 0.58
-    assert "0.655" in out
+    published, paper, default = map(float, re.search("example_f1(.*)", out)[1].split())
+    assert published == 0.655
+    assert paper > 0.58
+    assert default > 0.62
 
 
 def test_custom_loop(run):

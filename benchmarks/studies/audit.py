@@ -1,0 +1,61 @@
+"""Finding planted mistakes: `audit`, beside cleanlab on the same experts' held-out scores."""
+
+import tempfile
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.metrics import average_precision_score
+
+from studies.data import Data
+from studies.results import Scores
+from torch_rgmp import RGMPClassifier, audit
+from torch_rgmp.experts import fit_experts
+from torch_rgmp.features import Features, row_groups
+from torch_rgmp.jobs import Job
+from torch_rgmp.recipes import DefaultRecipe
+from torch_rgmp.training.data import Labelled
+
+_REMOVED, _ADDED = 0.1, 0.05  # as shares of the true tags; the added ones fall on any absent cell
+
+
+def _held_out_proba(classifier: RGMPClassifier, X: object, y: np.ndarray) -> np.ndarray:
+    """The probabilities that `fit` chooses its rules on; NaN in a row that it does not score."""
+    recipe, names = DefaultRecipe(), list(map(str, range(y.shape[1])))
+    settings = recipe.resolve(classifier.get_params())
+    features = recipe.features(Features.fit(X, None, own_encoder=False), X, names, settings)
+    data = Labelled.checked(features.transform(X, "the benchmark"), sparse.csr_array(y))
+    data = replace(data, groups=row_groups(features.split(data.X)[0], None, len(y)))
+    job = Job.start(data, None, names, settings, time.monotonic(), features)
+    proba = np.full(y.shape, np.nan)
+    proba[fit_experts(job).rows] = recipe.fit(job).held_out.X.double().sigmoid().numpy()
+    return proba
+
+
+def run(data: Data, seed: int) -> Scores:
+    """The average precision with which each ranks the absent cells, and the present ones."""
+    from cleanlab.multilabel_classification.rank import get_label_quality_scores_per_class
+
+    X, true = data.part(data.full)
+    chance = np.where(true == 1, _REMOVED, _ADDED * (true == 1).sum() / (true == 0).sum())
+    flipped = np.random.default_rng(seed).random(true.shape) < chance
+    y = np.where(flipped, 1 - true, true).astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:  # so that both have the same experts
+        classifier = RGMPClassifier(checkpoint=folder, random_state=seed, verbose=False)
+        found = audit(X, y, limit=None, random_state=seed, estimator=classifier)
+        proba = _held_out_proba(classifier, X, y)
+    ours = np.full(y.shape, np.nan)
+    ours[found["row"], pd.to_numeric(found["label"])] = -np.arange(len(found))
+    rows = ~np.isnan(proba).any(1)
+    y, flipped, tags = y[rows], flipped[rows], [np.flatnonzero(row).tolist() for row in y[rows]]
+    ranks = {
+        "audit": ours[rows],
+        "cleanlab": -get_label_quality_scores_per_class(tags, proba[rows]),
+    }
+    return {
+        f"{name}_{issue}": average_precision_score(flipped[y == value], rank[y == value])
+        for name, rank in ranks.items()
+        for issue, value in (("missing", 0), ("wrong", 1))
+    }

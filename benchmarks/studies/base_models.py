@@ -1,0 +1,96 @@
+"""The models that the refiner is tried on: their out-of-fold scores, and those of test rows."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.svm import LinearSVC
+
+from studies.data import Data
+from torch_rgmp.features import Features, FeatureScaler
+
+MODELS = ("logistic", "svm", "trees")
+_FOLDS = 5
+_STEP, _MOST_STEPS = 3.0, 4  # the search for C multiplies or divides it by 3, up to four times
+_TUNING_LABELS = 60  # the search looks at this many of the most common
+
+
+def matrices(data: Data) -> tuple[Any, Any]:
+    """The training and test features as this package scales them: TF-IDF, or standardised."""
+    raw = [data.part(rows)[0] for rows in (data.full, data.test)]
+    features = Features.fit(raw[0], None, own_encoder=False)
+    both = [features.transform(X, "the benchmark") for X in raw]
+    scaler = FeatureScaler.fit(both[0], np.arange(len(data.full)))
+    train, test = (scaler.scaled_rows(X, np.arange(X.shape[0])) for X in both)
+    if not sparse.issparse(train):
+        return train, test
+    return tuple(  # liblinear wants 32-bit indices
+        sparse.csr_array((X.data, X.indices.astype("i"), X.indptr.astype("i")), X.shape)
+        for X in (train, test)
+    )
+
+
+def scores(model: str, strength: float, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
+    """Fit, and score `new`: probabilities, or margins from the SVM. `strength` scales C."""
+    words = sparse.issparse(X)
+    if model == "trees":
+        forest = ExtraTreesRegressor(50, max_features="sqrt", min_samples_leaf=2, random_state=0)
+        return forest.fit(X, np.nan_to_num(y)).predict(new).astype(np.float32)
+    if model == "svm":
+        linear = LinearSVC(C=strength * (0.5 if words else 0.005), tol=1e-2, random_state=0)
+    elif words:
+        linear = LogisticRegression(
+            C=strength * 10, solver="liblinear", dual=True, tol=0.1, random_state=0
+        )
+    else:
+        linear = LogisticRegression(C=strength * 0.03, tol=1e-3)
+    found = np.empty((new.shape[0], y.shape[1]), np.float32)
+    for label, target in enumerate(y.T):
+        seen = ~np.isnan(target)
+        rows, target = X if seen.all() else X[seen], target[seen]
+        if target.min() == target.max():
+            found[:, label] = (2 * target[0] - 1) * (1.5 if model == "svm" else 8)
+            continue
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            found[:, label] = linear.fit(rows, target).decision_function(new)
+    return found if model == "svm" else special.expit(found)
+
+
+def _folds(rows: int) -> list[np.ndarray]:
+    fold = np.random.default_rng(0).permutation(rows) % _FOLDS
+    return [fold == index for index in range(_FOLDS)]
+
+
+def tuned_strength(model: str, X: Any, y: np.ndarray) -> float:
+    """The factor on C with the best micro average precision on one fold."""
+    if model == "trees":
+        return 1.0
+    held = _folds(len(y))[0]
+    y = y[:, np.argsort(-np.nansum(y, 0))[:_TUNING_LABELS]]
+    seen = ~np.isnan(y[held])
+
+    @cache
+    def merit(steps: int) -> float:
+        found = scores(model, _STEP**steps, X[~held], y[~held], X[held])
+        return average_precision_score(y[held][seen], found[seen])
+
+    best = 0
+    for way in (1, -1):
+        while abs(best + way) <= _MOST_STEPS and merit(best + way) > merit(best):
+            best += way
+    return _STEP**best
+
+
+def held_out_and_test(data: Data, model: str) -> tuple[np.ndarray, np.ndarray]:
+    """The tuned model's out-of-fold scores of the training file, and its scores of test rows."""
+    (train, test), y = matrices(data), data.y[data.full]
+    strength, held = tuned_strength(model, train, y), np.empty(y.shape, np.float32)
+    for fold in _folds(len(y)):
+        held[fold] = scores(model, strength, train[~fold], y[~fold], train[fold])
+    return held, scores(model, strength, train, y, test)

@@ -1,0 +1,34 @@
+"""What the refiner adds to other models' scores, and how much of that is the graph's doing."""
+
+import time
+from functools import cache, partial
+
+import numpy as np
+from scipy import special
+
+from studies import base_models
+from studies.data import Data
+from studies.recipe import rewired
+from studies.results import Results, Scores, score_test
+from torch_rgmp import LabelGraph, RGMPRefiner
+
+MODELS = [f"refined-{base}{how}" for base in base_models.MODELS for how in ("", "-shuffled")]
+
+
+def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
+    scores_of, y = cache(partial(base_models.held_out_and_test, data)), data.y[data.full]
+
+    def work(model: str, seed: int) -> Scores:
+        _, base, *shuffled = model.split("-")
+        (held, new), started = scores_of(base), time.process_time()
+        graph = rewired(LabelGraph.from_labels(y, top_k=16), seed) if shuffled else None
+        refiner = RGMPRefiner(graph=graph, random_state=seed, verbose=False).fit(held, y)
+        found = {"cpu_s": time.process_time() - started} | refiner.evaluate(new, data.y[data.test])
+        if shuffled:
+            return found
+        held, new = map(special.expit if base == "svm" else np.asarray, (held, new))
+        return found | {f"base_{k}": v for k, v in score_test(data, new, y, held).items()}
+
+    for seed in seeds:
+        for model in models:
+            results.run(data, model, seed, partial(work, model, seed))
