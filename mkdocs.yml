@@ -3,9 +3,12 @@ theme:
   name: readthedocs
 nav:
   - index.md
+  - layer.md
   - data.md
   - classifiers.md
+  - text.md
   - label-graph.md
+  - refine.md
   - command.md
   - method.md
   - accuracy.md
