@@ -27,8 +27,7 @@ class Ours:
     """The library's model in the library's loop."""
 
     def __init__(self, data: Any, graph: LabelGraph, config: TrainConfig) -> None:
-        self.model = RGMP(LabelTransformer(data.train.X.shape[1], graph.num_nodes), graph)
-        start_at_rates(self.model, data.train.y)
+        self.model = initial_model(data, graph)
         parts = Labelled.pair(data.train.X, data.train.y, data.val.X, data.val.y, None)[:2]
         self.epoch = Trainer(self.model, *parts, config).epoch
 
@@ -50,7 +49,7 @@ class Stock:
         self.X, self.X_val = self.prepared(data.train.X), self.prepared(data.val.X)
         self.y = torch.from_numpy(data.train.y).to(self.device)
         self.model = PaperModel(self.X.size(1), graph)
-        start_at_rates(self.model, data.train.y)
+        self.model.take_weights(initial_model(data, graph))
         self.model.to(self.device)
         self.mixed = config.precision == "bfloat16"
         self.rate = torch.zeros((), device=self.device)
@@ -95,8 +94,12 @@ class Stock:
         return torch.cat([self.model.eval()(part) for part in parts]).sigmoid().cpu().numpy()
 
 
-def start_at_rates(model: Any, y: np.ndarray) -> None:
+def initial_model(data: Any, graph: LabelGraph) -> RGMP:
+    """The same weights each time: a few epochs in, F1 still depends much on where it started."""
+    torch.manual_seed(0)
+    model, y = RGMP(LabelTransformer(data.train.X.shape[1], graph.num_nodes), graph), data.train.y
     model.readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
+    return model
 
 
 def contenders(args: argparse.Namespace) -> list[str]:
@@ -117,7 +120,6 @@ def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
     data = datasets.load_bibtex() if source == "bibtex" else datasets.make_bookmarks_like(args.rows)
     graph, models = LabelGraph.from_labels(data.train.y, (5, 95)), {}
     for name in names:
-        torch.manual_seed(0)
         precision = "bfloat16" if "bfloat16" in name else "float32"
         options = {"device": args.device, "precision": precision, "compile": "compiled" in name}
         config = TrainConfig(learning_rate=RATE, patience=None, **options)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import RGCNConv
 
-from torch_rgmp import LabelGraph, RGMPConv
+from torch_rgmp import RGMP, LabelGraph, RGMPConv
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -106,6 +106,32 @@ class PaperModel(nn.Module):
         self.rel_maps = nn.ModuleList(nn.Linear(channels, channels, bias=False) for _ in range(2))
         self.dropout = nn.Dropout(0.2)
         self.readout = nn.Linear(size * channels, size)
+
+    @torch.no_grad()
+    def take_weights(self, model: RGMP) -> None:
+        """Become the same function as `model`, which has a `LabelTransformer`."""
+        encoder, ldm = model.encoder, model.ldm
+        self.project.weight.copy_(encoder.project.weight.T)
+        self.project.bias.copy_(encoder.project.bias)
+        self.rel.copy_(ldm.rel)
+        twins = {
+            self.weights: ldm.convs,
+            self.norms: ldm.norms,
+            self.rel_maps: ldm.rel_maps,
+            self.readout: model.readout,
+        }
+        for block, source in zip(self.blocks, encoder.blocks, strict=True):
+            block.self_attn.in_proj_weight.copy_(source.qkv.weight)
+            block.self_attn.in_proj_bias.copy_(source.qkv.bias)
+            twins |= {
+                block.self_attn.out_proj: source.out,
+                block.norm1: source.norm,
+                block.linear1: source.feed_forward.up,
+                block.linear2: source.feed_forward.down,
+                block.norm2: source.feed_forward.norm,
+            }
+        for module, source in twins.items():
+            module.load_state_dict(source.state_dict())
 
     def forward(self, x: Tensor) -> Tensor:
         z, rel = self.project(x).relu().view(len(x), self.readout.out_features, -1), self.rel

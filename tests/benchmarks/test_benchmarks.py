@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from tests.support import ROOT, python, toy
-from torch_rgmp import LabelGraph
+from torch_rgmp import RGMP, LabelGraph
+from torch_rgmp.nn import LabelTransformer
 
 
 @pytest.fixture
@@ -78,6 +79,20 @@ def test_the_layer_on_a_users_file_and_sizes(script, tmp_path):
             [*own, "--batch", "2", "--quick", "--no-compile", "--out", str(tmp_path)]
         )
         assert set(pd.read_csv(tmp_path / "ldm-own-cpu.csv")["labels"]) == {labels}
+
+
+def test_the_stock_model_is_the_same_function_as_ours(script):
+    torch.manual_seed(0)
+    graph = LabelGraph.from_labels(torch.rand(99, 40) < 0.3, (20, 80))
+    ours = RGMP(LabelTransformer(10, 40), graph).eval()
+    for parameter in ours.parameters():  # so that none agrees by its default alone
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    stock = script("stock").PaperModel(10, graph).eval()
+    stock.take_weights(ours)
+    x = torch.randn(32, 10, requires_grad=True)
+    logits = ours(x), stock(x)
+    torch.testing.assert_close(*logits)
+    torch.testing.assert_close(*(torch.autograd.grad(z.square().mean(), x) for z in logits))
 
 
 def test_scale(script, tmp_path):
