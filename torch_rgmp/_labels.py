@@ -29,6 +29,11 @@ def ones_at(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((np.ones(len(columns)), columns, ends), (len(rows), width), np.float32)
 
 
+def tags_of(y: Any, names: Sequence[str] | np.ndarray) -> list[list[str]]:
+    """The names of the columns in which each row of a dense or sparse `y` has a 1."""
+    return [[names[j] for j in row] for row in sparse.lil_array(y == 1).rows]
+
+
 def from_tensor(values: Any) -> Any:
     """A torch tensor as a numpy array or scipy matrix; anything else as it is."""
     if not hasattr(values, "detach"):

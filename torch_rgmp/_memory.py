@@ -6,6 +6,9 @@ from pathlib import Path
 import psutil
 import torch
 
+#: In float32 training: its value, gradient, two moments and the best epoch's copy.
+BYTES_PER_WEIGHT = 20
+
 
 def capacity(device: torch.device) -> int:
     """Bytes of memory that `device` has in all, within a container's limit."""
@@ -30,8 +33,8 @@ def check_fits(needed: float, what: str, advice: str, device: torch.device | Non
 
 
 def check_parameters_fit(count: int, what: str, advice: str) -> None:
-    """`check_fits` for float32 parameters in training: value, gradient, two moments, best copy."""
-    needed, device = 20 * count, torch.device("cpu")
+    """`check_fits` for float32 parameters in training."""
+    needed, device = BYTES_PER_WEIGHT * count, torch.device("cpu")
     # Asking for a GPU's size starts CUDA, so that is done only for what the host cannot hold.
     if needed > capacity(device) and torch.cuda.is_available():
         device = max(device, torch.device("cuda"), key=capacity)

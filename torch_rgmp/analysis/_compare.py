@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_consistent_length
@@ -161,9 +160,8 @@ def _fitted(
 def _edgeless(clf: Classifier, names: list[str]) -> Classifier:
     if isinstance(clf, LaMPClassifier):
         return clone(clf).set_params(graph="el")
-    none = torch.zeros(2, 0, dtype=torch.long)
     return clone(clf).set_params(
-        graph=LabelGraph(none, none[0], label_names=names),
+        graph=LabelGraph.from_relations(label_names=names),
         top_k=None,
         percentiles=None,
         relations=None,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import warn_of_unseen
+from torch_rgmp._labels import tags_of, warn_of_unseen
 from torch_rgmp._names import are_numbered
 from torch_rgmp._typing import Labels, Matrix, Rows
 from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, given
@@ -41,8 +41,7 @@ class Batch(NamedTuple):
         if self.known is None or self.data.y is None:
             return [[] for _ in range(len(self.data))]
         labels = self.known.shape[1]
-        rows = sparse.lil_array(self.data.y[:, labels:] == 1).rows
-        return [[self.data.label_names[labels + j] for j in row] for row in rows]
+        return tags_of(self.data.y[:, labels:], self.data.label_names[labels:])
 
 
 class NewFile:
@@ -98,8 +97,7 @@ class NewFile:
             X = self._rows(data)
         if data.label_names == self.label_names:
             return X, data.y, data
-        rows = sparse.lil_array(data.y == 1).rows
-        return X, [[data.label_names[j] for j in row] for row in rows], data
+        return X, tags_of(data.y, data.label_names), data
 
     def _rows(self, data: Dataset) -> pd.DataFrame | Matrix:
         if isinstance(data.X, pd.DataFrame):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from torch_rgmp._typing import Rows
 from torch_rgmp.estimators.base import MultiLabelClassifier
-from torch_rgmp.metrics.ranking import top_labels
+from torch_rgmp.metrics.ranking import likeliest_first, top_labels
 
 _CONFIDENCE_DIGITS = 3  # a person reads these; --probabilities has more
 
@@ -28,7 +28,7 @@ def results(
     else:
         stated = {"min_precision": args.min_precision, "per_label": args.per_label}
         given = clf.decide(proba, metric=args.metric, known=known, **stated)
-        best = _likeliest_first(given, proba)
+        best = likeliest_first(given, proba)
     tags = [[*own, *names[labels]][: args.top_k] for own, labels in zip(unseen, best, strict=True)]
     scores = [
         np.concatenate([np.ones(len(own)), row[labels]])[: args.top_k]
@@ -46,13 +46,8 @@ def results(
     if args.min_precision is not None:
         withheld = clf.decide(proba, known=known) > given
         table["review"] = withheld.any(1) | np.array([not row for row in tags], dtype=bool)
-        table["withheld"] = [names[labels].tolist() for labels in _likeliest_first(withheld, proba)]
+        table["withheld"] = [names[labels].tolist() for labels in likeliest_first(withheld, proba)]
     return table
-
-
-def _likeliest_first(chosen: np.ndarray, proba: np.ndarray) -> list[np.ndarray]:
-    labels = map(np.flatnonzero, chosen)
-    return [own[np.argsort(-row[own])] for row, own in zip(proba, labels, strict=True)]
 
 
 def _rounded(proba: np.ndarray) -> np.ndarray:

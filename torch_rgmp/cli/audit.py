@@ -26,9 +26,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     """Write a line for each suspect, with the row's own text and tags."""
     check_output(args.output, _options.data_inputs(args), TABLES)
 
-    import numpy as np
-    from scipy import sparse
-
+    from torch_rgmp._labels import tags_of
     from torch_rgmp.analysis import audit
     from torch_rgmp.cli._models import training_params
     from torch_rgmp.cli._sheet import beside, joiner_for, leading_columns, with_texts_kept
@@ -48,9 +46,8 @@ def run(args: argparse.Namespace, console: Console) -> None:
         features=features,
     )
     rows = with_texts_kept(data, features.table).take(found.pop("row").to_numpy())
-    names = np.array(data.label_names, dtype=object)
     found["score"] = found["score"].round(3)
-    found["tags"] = [names[own].tolist() for own in sparse.lil_array(rows.y == 1).rows]
+    found["tags"] = tags_of(rows.y, data.label_names)
     sheet = beside(leading_columns(rows, features.table), found)
     if args.output is None:
         print_records(sheet)

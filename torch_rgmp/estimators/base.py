@@ -44,6 +44,7 @@ from torch_rgmp.features import Features, row_groups
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.jobs import CheckpointFolder, Job
 from torch_rgmp.metrics import METRICS, evaluate, scores
+from torch_rgmp.metrics.ranking import likeliest_first
 from torch_rgmp.recipes import Recipe
 from torch_rgmp.training import distributed
 from torch_rgmp.training.batches import is_one_graph
@@ -381,9 +382,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`predict`, as each row's label names, the most probable first."""
         tags, batches = [], self._batches(X, known)
         for proba, decisions in self._decided(batches, metric, min_precision, per_label):
-            for row, chosen in zip(proba, decisions, strict=True):
-                labels = np.flatnonzero(chosen)
-                tags.append([self.label_names_[i] for i in labels[np.argsort(-row[labels])]])
+            for labels in likeliest_first(decisions, proba):
+                tags.append([self.label_names_[i] for i in labels])
         return with_unseen_tags(tags, known, self.label_names_)
 
     def score(self, X: Rows, y: Labels, sample_weight: Numbers | None = None) -> float:

@@ -13,8 +13,6 @@ from torch import Tensor, nn
 from torch_rgmp._labels import label_rates
 from torch_rgmp.experts._base import Expert, Fitted, Shape, Task
 from torch_rgmp.features import TokenView, token_states, transformers
-from torch_rgmp.training.batches import inputs_for
-from torch_rgmp.training.predict import logit_batches
 
 _BATCH = 32
 _STEPS, _EPOCHS = 600, (2, 20)  # steps to aim for, within these limits on epochs
@@ -102,8 +100,7 @@ class FineTunedExpert(Expert):
         )
         first, last = (task.stage(name, cls.revision) for name in cls.stages)
         history = job.train(first, model, data.subset(rest), None, config, time_fraction=_TIME)
-        batches = logit_batches(model, inputs_for(model, data.X, job.device), held, 4 * _BATCH)
-        scores = torch.cat([logits.cpu() for _, logits in batches])[: task.scored, :, None]
+        scores = job.outputs(model, data.subset(held))[: task.scored, :, None]
 
         # The rows that were held out come first, so even a short last stage has them all.
         seen = round(_LAST_STEPS * epochs * len(rest))

@@ -15,9 +15,7 @@ from torch_rgmp.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shap
 from torch_rgmp.features import Scaled
 from torch_rgmp.jobs import MAX_SCORED_CELLS
 from torch_rgmp.nn import MLPEncoder
-from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.checkpoint import fingerprint
-from torch_rgmp.training.predict import logit_batches
 from torch_rgmp.training.runtime import derive_seed, seeded
 
 # Sizes and rates were set on held-out training rows of the benchmarks.
@@ -192,5 +190,4 @@ class NetworkBag(Expert):
             config,
             time_fraction=1 / (plan.networks - index + _LATER_STAGES),
         )
-        batches = logit_batches(model, inputs_for(model, data.X, job.device), fold, _SCORING_BATCH)
-        return network, torch.cat([logits.cpu() for _, logits in batches]), history
+        return network, job.outputs(model, data.subset(fold), _SCORING_BATCH), history

@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torch_rgmp._messages import option
+from torch_rgmp._optional import require
 
 _WINDOW = 256  # tokens; sentence encoders are trained on no more, and cost grows as its square
 _MOST_WINDOWS = 16  # of one text
@@ -27,13 +28,7 @@ _QUIET_SECONDS = 2
 
 def transformers() -> ModuleType:
     """The package, which is an extra."""
-    try:
-        import transformers
-    except ImportError:
-        raise ImportError(
-            "a text encoder needs transformers: pip install 'torch-rgmp[text]'"
-        ) from None
-    return transformers
+    return require("transformers", "A text encoder")
 
 
 @lru_cache(maxsize=1)

@@ -10,22 +10,25 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.utils import check_random_state
-from torch import nn
+from torch import Tensor, nn
 
 from torch_rgmp._labels import from_tensor
 from torch_rgmp._typing import History, RandomState
 from torch_rgmp.features import Features
 from torch_rgmp.jobs._folder import CheckpointFolder, Stage
 from torch_rgmp.training import TrainConfig, distributed
+from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.checkpoint import fingerprint
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.loop import Trainer
+from torch_rgmp.training.predict import logit_batches
 from torch_rgmp.training.runtime import pick_device
 
 #: Rows times labels of held-out scores that are kept at once: 64 MB for each score of a label.
 MAX_SCORED_CELLS = 1 << 24
 _MIN_VALIDATION_ROWS = 1000  # however many labels there are; fewer give noisy thresholds
 _MIN_SECONDS = 1e-3  # a stage that starts after the deadline still takes one step
+_SCORING_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,12 @@ class Job:
         config = replace(config, name=stage.name, checkpoint=self.checkpoint(stage), max_time=limit)
         history = Trainer(model, training, validation, config, architecture).run()
         return [{"stage": stage.name, **record} for record in history]
+
+    def outputs(self, model: nn.Module, data: Labelled, batch_size: int = _SCORING_BATCH) -> Tensor:
+        """What `model` gives for the rows of `data`, on the CPU."""
+        inputs = inputs_for(model, data.X, self.device)
+        batches = logit_batches(model, inputs, data.rows, batch_size)
+        return torch.cat([logits.cpu() for _, logits in batches])
 
     def bounded(self, data: Labelled) -> Labelled:
         """`data`, or a sample of it if a score for every row and label would be too many."""

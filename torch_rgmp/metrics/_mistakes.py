@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import split_missing
+from torch_rgmp._labels import split_missing, tags_of
 from torch_rgmp._typing import Labels
 from torch_rgmp.metrics._pairing import check_pair, with_decisions
 
@@ -33,10 +33,7 @@ def worst_rows(
     f1 = hits / np.maximum(hits + mistakes, 1)
     rows = np.lexsort((-mistakes, f1))
     rows = rows[mistakes[rows] > 0]
-    tags = {
-        outcome: [names[row].tolist() for row in sparse.lil_array(matrix[rows]).rows]
-        for outcome, matrix in cells.items()
-    }
+    tags = {outcome: tags_of(matrix[rows], names) for outcome, matrix in cells.items()}
     return pd.DataFrame({"f1": f1[rows], **tags}, pd.Index(rows, name="position"))
 
 

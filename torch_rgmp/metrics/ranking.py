@@ -21,6 +21,12 @@ def top_labels(scores: np.ndarray, k: int) -> np.ndarray:
     return np.argsort(-scores, axis=1, kind="stable")[:, :k]
 
 
+def likeliest_first(chosen: np.ndarray, proba: np.ndarray) -> list[np.ndarray]:
+    """The columns that are `chosen` in each row, the most probable first."""
+    labels = map(np.flatnonzero, chosen)
+    return [own[np.argsort(-row[own])] for row, own in zip(proba, labels, strict=True)]
+
+
 def _row_mean(y_true: Labels, scores: Numbers, k: int, measure: Callable[..., np.ndarray]) -> float:
     """The mean of `measure(true, scores, best)` over rows. Missing labels rank below all others."""
     check_count("k", k)

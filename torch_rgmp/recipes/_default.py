@@ -29,7 +29,6 @@ from torch_rgmp.recipes._head import (
     StackedRGMP,
     head_config,
     new_head,
-    outputs,
     with_scores,
     without_rows,
 )
@@ -171,7 +170,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
                 time_fraction=HEAD_TIME / (folds - fold),
                 architecture=options,
             )
-            logits[own] = outputs(job, twin, training.subset(own))
+            logits[own] = job.outputs(twin, training.subset(own))
         return replace(trained, held_out=replace(training, X=logits), held_out_model=nn.Identity())
 
 
@@ -179,4 +178,4 @@ def _scored_validation(job: Job, experts: ExpertSet) -> Labelled | None:
     if job.validation is None:
         return None
     data = job.bounded(job.validation)
-    return with_scores(data, data.rows, outputs(job, experts, data))
+    return with_scores(data, data.rows, job.outputs(experts, data))

@@ -16,9 +16,7 @@ from torch_rgmp.jobs import Job
 from torch_rgmp.nn import GraphHead
 from torch_rgmp.recipes._rgmp import TUNED
 from torch_rgmp.training import TrainConfig
-from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.data import Labelled
-from torch_rgmp.training.predict import logit_batches
 from torch_rgmp.training.runtime import seeded
 
 HEAD_DEFAULTS = {**TUNED, "channels": 16, "dropout": 0.0}
@@ -32,7 +30,6 @@ _TRAINING: dict[str, Any] = {
     "precision": "float32",
 }
 _STEPS, _EPOCHS = 500, (3, 12)  # on validation rows, longer training only overfitted
-_SCORING_BATCH = 128
 
 
 class StackedRGMP(nn.Module):
@@ -84,12 +81,6 @@ def without_rows(
     rest = replace(job, training=job.training.subset(np.setdiff1d(job.training.rows, rows)))
     with warnings.catch_warnings(action="ignore"):  # the graph of all rows has given them
         return rest, find_graph(rest)
-
-
-def outputs(job: Job, model: nn.Module, data: Labelled) -> Tensor:
-    """What `model` gives for the rows of `data`, on the CPU."""
-    batches = logit_batches(model, inputs_for(model, data.X, job.device), data.rows, _SCORING_BATCH)
-    return torch.cat([scores.cpu() for _, scores in batches])
 
 
 def with_scores(data: Labelled, rows: np.ndarray, scores: Tensor) -> Labelled:

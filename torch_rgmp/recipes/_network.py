@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from torch_rgmp._labels import label_rates
-from torch_rgmp._memory import check_fits
+from torch_rgmp._memory import BYTES_PER_WEIGHT, check_fits
 from torch_rgmp._messages import argument
 from torch_rgmp.features import FeatureScaler, Scaled
 from torch_rgmp.graph import LabelGraph
@@ -20,7 +20,6 @@ from torch_rgmp.training.batches import is_one_graph
 
 STAGE = "training"
 _TRAINING_TIME = 0.95  # of what is left; the decision rules come after it
-_BYTES_PER_WEIGHT = 20  # in float32: its value, gradient, two moments and the best epoch's copy
 _BYTES_PER_STATE = 160  # backward keeps about 40 float32 tensors of the label states' size
 
 
@@ -124,7 +123,7 @@ class NetworkRecipe(Recipe[NetworkSpec]):
         advice = "use the default model, whose size is linear in the labels"
         if flat_readout > first_layer:
             advice = f'{advice}, or in Python pass readout="label" in place of the flat readout'
-        weights = _BYTES_PER_WEIGHT * (first_layer + flat_readout)
+        weights = BYTES_PER_WEIGHT * (first_layer + flat_readout)
         check_fits(weights, what, advice, job.device)
         activations = _BYTES_PER_STATE * min(job.config.batch_size, len(job.training.rows)) * states
         advice = f"lower {argument('batch_size')}, or {advice}"

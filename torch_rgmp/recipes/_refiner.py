@@ -22,7 +22,6 @@ from torch_rgmp.recipes._head import (
     StackedRGMP,
     head_config,
     new_head,
-    outputs,
     with_scores,
     without_rows,
 )
@@ -116,7 +115,7 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
                 time_fraction=HEAD_TIME / (_FOLDS - fold),
             )
             if (own := np.isin(scored, left_out)).any():
-                logits[torch.from_numpy(own)] = outputs(job, member, data.subset(scored[own]))
+                logits[torch.from_numpy(own)] = job.outputs(member, data.subset(scored[own]))
             # No weight belongs to an edge, so the head can now have the graph of all rows.
             head.ldm.edges = FixedGraph(graph).to(job.device)
             members.append(member)
