@@ -39,6 +39,13 @@ def as_pandas(values: Any) -> Any:
     return values
 
 
+def in_order_of(names: list[str] | None, values: Any) -> Any:
+    """`values`, with its columns in the order of `names` if it is a frame of just those."""
+    if isinstance(values, pd.DataFrame) and sorted(map(str, values.columns)) == sorted(names or ()):
+        return values.rename(columns=str)[names]
+    return values
+
+
 def has_no_rows(X: Any) -> bool:
     """Whether `X` is an empty list, or an array or table without rows."""
     return X.shape[:1] == (0,) if hasattr(X, "shape") else isinstance(X, list | tuple) and not X

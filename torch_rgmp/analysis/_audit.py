@@ -12,6 +12,7 @@ from scipy import special
 from torch import Tensor
 
 from torch_rgmp._checks import check_count
+from torch_rgmp._frames import as_pandas
 from torch_rgmp._labels import label_matrix
 from torch_rgmp._typing import Labels, Numbers, RandomState, Rows
 from torch_rgmp.analysis._context import Context
@@ -81,7 +82,7 @@ def audit(
         raise ValueError("an audit needs a held-out score of every row: leave out fine_tune")
     if limit is not None:
         check_count("limit", limit)
-    labels, found = label_matrix(y, label_names)
+    X, (labels, found) = as_pandas(X), label_matrix(y, label_names)
     names = list(
         map(str, label_names if label_names is not None else found or range(labels.shape[1]))
     )

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from torch_rgmp._checks import check_count
+from torch_rgmp._frames import as_pandas
 from torch_rgmp._labels import from_tensor, label_matrix
 from torch_rgmp._messages import CellWarning, option
 from torch_rgmp._typing import Labels, Numbers, Rows
@@ -70,7 +71,8 @@ def compare(
     if isinstance(clf.graph, str) and clf.graph == "el":
         raise ValueError(f"{option('graph', 'el')} has no edges, which leaves nothing to compare")
     labels, names = _named_labels(clf, y, label_names)
-    X = from_tensor(X)
+    own_encoder = getattr(clf, "encoder", None) is not None
+    X = from_tensor(X if own_encoder else as_pandas(X))
     X = sparse.csr_array(X) if sparse.issparse(X) else X
     weight = None if sample_weight is None else np.asarray(from_tensor(sample_weight), float)
     check_consistent_length(X, labels, weight)
@@ -81,7 +83,7 @@ def compare(
         clf.set_params(column_types=TableEncoder(clf.column_types).fit(X).fixed_types())
 
     matrix = None
-    if getattr(clf, "encoder", None) is None:
+    if not own_encoder:
         matrix = Features.fit(X, clf.column_types, own_encoder=False).transform(X, "compare")
     together = row_groups(matrix, groups, rows)
     together = np.arange(rows) if together is None else together

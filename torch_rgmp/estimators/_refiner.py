@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from torch_rgmp._frames import as_pandas
 from torch_rgmp._typing import Device, Labels, Numbers, RandomState, Rows
 from torch_rgmp.estimators._base_model import fit_with_held_out, groups_of, scores_of
 from torch_rgmp.estimators.rgmp import GraphClassifier
@@ -125,7 +126,7 @@ class RGMPRefiner(GraphClassifier):
     ) -> Self:
         """As `RGMPClassifier.fit`, with held-out scores as `X`, or else `estimator`'s input."""
         self._recipe().resolve(self._params())  # before `estimator` takes its time
-        labels, names = self._labels(y, label_names)
+        labels, names = self._labels(as_pandas(y), label_names)
         layout, fitted, columns = FileLayout() if features is None else features.file, None, None
         if self.estimator is not None:
             groups = groups_of(X, groups, labels.shape[0])
@@ -133,7 +134,7 @@ class RGMPRefiner(GraphClassifier):
                 self.estimator, X, labels, sample_weight, groups, self.cv, self.random_state
             )
             X_val = None if X_val is None else scores_of(fitted, X_val, names)
-        elif isinstance(X, pd.DataFrame):
+        elif isinstance(X := as_pandas(X), pd.DataFrame):
             columns = score_columns(list(X), names)
         scores = score_matrix(X, names, columns)
         super().fit(

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from torch_rgmp._checks import check_count
-from torch_rgmp._frames import as_pandas, has_no_rows
+from torch_rgmp._frames import as_pandas, has_no_rows, in_order_of
 from torch_rgmp._labels import (
     aligned_labels,
     from_tensor,
@@ -348,6 +348,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
     ) -> np.ndarray:
         """`predict`, from probabilities that `predict_proba` has already given for this `known`."""
         check_is_fitted(self)
+        proba = in_order_of(self.label_names_, as_pandas(proba))
         values, given = np.asarray(from_tensor(proba)), self._known(known)
         if values.ndim != 2 or values.shape[1] != len(self.label_names_):
             raise ValueError(f"proba must have shape [n, {len(self.label_names_)}]")

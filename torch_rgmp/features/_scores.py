@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_rgmp._frames import as_pandas
 from torch_rgmp._labels import from_tensor
 from torch_rgmp._messages import listing, shorten
 from torch_rgmp._names import are_numbered
@@ -63,7 +64,7 @@ def score_matrix(
         labels: The labels' names.
         columns: The columns to take from a table; by default its `score_columns`.
     """
-    num_labels = len(labels)
+    scores, num_labels = as_pandas(scores), len(labels)
     if isinstance(scores, pd.DataFrame):
         scores = scores.rename(columns=str)
         if columns is None or are_numbered(list(scores)):
@@ -71,7 +72,8 @@ def score_matrix(
         if lacking := [name for name in columns or () if name not in scores]:
             raise ValueError(f"the scores lack the columns {listing(lacking)}")
         scores = scores if columns is None else scores[list(columns)]
-    if isinstance(scores, list | tuple) and len(scores) and getattr(scores[0], "ndim", 0) == 2:
+    first = as_pandas(scores[0]) if isinstance(scores, list | tuple) and scores else None
+    if getattr(first, "ndim", 0) == 2:
         if _is_per_label(scores, num_labels):  # a label of one class has one column, and no score
             parts = [p[:, 1:] if p.shape[1] == 2 else np.full_like(p, np.nan) for p in scores]
         else:

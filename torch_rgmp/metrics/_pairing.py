@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_rgmp._frames import as_pandas, in_order_of
 from torch_rgmp._labels import aligned_labels, from_tensor, label_matrix, row_chunks, widened
 
 
@@ -16,13 +17,6 @@ def column_names(values: Any) -> list[str] | None:
     return list(map(str, values.columns)) if named else None
 
 
-def in_order_of(names: list[str] | None, values: Any) -> Any:
-    """`values`, with its columns in the order of `names` if it is a frame of just those."""
-    if isinstance(values, pd.DataFrame) and sorted(map(str, values.columns)) == sorted(names or ()):
-        return values.rename(columns=str)[names]
-    return values
-
-
 def with_decisions(
     y_true: Any, y_pred: Any
 ) -> tuple[sparse.csr_array, sparse.csr_array, list[str] | None]:
@@ -30,6 +24,7 @@ def with_decisions(
 
     A tag that only one of them has is a further column.
     """
+    y_true, y_pred = as_pandas(y_true), as_pandas(y_pred)
     true, names = label_matrix(y_true, what="y_true")
     if names is None:
         return true, label_matrix(y_pred, what="y_pred")[0], None
@@ -44,6 +39,7 @@ def with_decisions(
 
 def with_scores(y_true: Any, scores: Any) -> tuple[sparse.csr_array, np.ndarray]:
     """Both with the same columns. A true tag that has no column of scores gets the lowest."""
+    y_true, scores = as_pandas(y_true), as_pandas(scores)
     true, names = label_matrix(y_true, what="y_true")
     scores = in_order_of(names, scores)
     own, values = column_names(scores), np.asarray(from_tensor(scores))

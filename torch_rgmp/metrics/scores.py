@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from torch_rgmp._checks import check_count
+from torch_rgmp._frames import as_pandas, in_order_of
 from torch_rgmp._labels import from_tensor, label_matrix
 from torch_rgmp._typing import Labels, Numbers
 from torch_rgmp.metrics._pairing import (
     chunks,
     column_names,
-    in_order_of,
     scored_chunks,
     with_decisions,
 )
@@ -127,10 +127,11 @@ def evaluate(
         >>> evaluate([[1, 0], [0, 1]], proba, proba > 0.5)["micro_f1"]
         0.8
     """
+    y_true, proba = as_pandas(y_true), as_pandas(proba)
     decisions = y_pred if isinstance(y_pred, Mapping) else dict.fromkeys(METRICS, y_pred)
     true, names = label_matrix(y_true, what="y_true")
     true, own = true if names is None else y_true, column_names(proba)
-    decisions = {name: _named_like(own, true, decisions[name]) for name in METRICS}
+    decisions = {name: _named_like(own, true, as_pandas(decisions[name])) for name in METRICS}
     at_k = [
         {f"{kind}_at_{k}": measure(true, proba, k) for k in (1, 3, 5)}
         for kind, measure in AT_K.items()
