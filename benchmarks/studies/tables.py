@@ -182,15 +182,17 @@ def lamp(runs: pd.DataFrame) -> Rows:
         {
             "data": data,
             "graph": model[-2:],
-            "settings": part["setting"].iloc[0],
+            "settings": setting,
             "seeds": len(part),
+            "validation F1": _mean(part, "val_f1"),
             "example-F1": _mean(part, "example_f1"),
             "published": f"*{LAMP_PUBLISHED[data][model[-2:]]:.3f}*"
             if data in LAMP_PUBLISHED
             else "",
             "CPU s": _mean(part, "cpu_s", digits=0),
         }
-        for data, model, part in _groups(runs, ["lamp-el", "lamp-pr", "lamp-fc"])
+        for data, model, widths in _groups(runs, ["lamp-el", "lamp-pr", "lamp-fc"])
+        for setting, part in widths.groupby("setting")
     ]
 
 
