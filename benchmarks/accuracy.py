@@ -39,6 +39,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--search-seeds", type=int, default=1, help="runs of each setting tried")
     parser.add_argument("--channels", type=int, default=128, help="of LaMP")
     parser.add_argument("--max-epochs", type=int, default=50, help="of LaMP")
+    parser.add_argument("--ordered", action="store_true", help="LaMP reads the words in order")
     add_output_options(parser)
     args = parser.parse_args(argv)
 

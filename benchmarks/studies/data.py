@@ -56,6 +56,7 @@ class Data:
     split: int = 0  # 0 is the standard one
     names: list[str] | None = None
     hierarchy: list[tuple[str, str]] = field(default_factory=list)
+    texts: list[str] | None = None  # that `X` was made from
 
     def part(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         return getattr(self.X, "iloc", self.X)[rows], self.y[rows]
@@ -134,8 +135,9 @@ def load(name: str) -> Data:
 
     source = datasets.load_dataset(name)
     parts = [source.train, source.val, source.test, source.full_train]
-    blocks = [part.X for part in parts]
+    blocks, texts = [part.X for part in parts], None
     if name == "reuters":
+        texts = [text for block in blocks for text in block["text"]]
         tfidf = TfidfVectorizer(sublinear_tf=True, min_df=2, dtype=np.float32)
         tfidf.fit(source.full_train.X["text"])
         blocks = [tfidf.transform(block["text"]) for block in blocks]
@@ -143,4 +145,4 @@ def load(name: str) -> Data:
         blocks = [pd.get_dummies(block).to_numpy(np.float32) for block in blocks]
     X = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
     rows = np.split(np.arange(X.shape[0]), np.cumsum([len(part.y) for part in parts[:-1]]))
-    return Data(name, X, np.vstack([part.y for part in parts]), *rows)
+    return Data(name, X, np.vstack([part.y for part in parts]), *rows, texts=texts)

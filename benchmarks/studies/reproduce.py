@@ -3,19 +3,22 @@
 import itertools
 import time
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.feature_extraction.text import CountVectorizer
 from stock import PaperModel
 
 from studies.data import Data
 from studies.recipe import rewired
 from studies.results import F1S, Results, Scores, single_threshold, under_rules
-from torch_rgmp import LabelGraph, LaMPClassifier, RGMPClassifier
+from torch_rgmp import LabelGraph, LaMP, LaMPClassifier, RGMPClassifier
 from torch_rgmp.estimators import DecisionRules
 from torch_rgmp.features import FeatureScaler, Scaled
+from torch_rgmp.recipes._lamp import narrow_defaults
 from torch_rgmp.training import TrainConfig, predict_proba, train
 
 _START = {"percentiles": (5, 95), "learning_rate": 1e-3, "channels": 64, "composition": "mult"}
@@ -26,6 +29,7 @@ _GRID = {
     "composition": ["mult", "sub", "corr"],  # which the paper leaves open
 }
 _SEARCHED_ROWS = 3000  # larger sets keep `_START`, unless the full grid is asked for
+_FIRST_WORDS = 200  # of a text, which LaMP reads in order
 VARIANTS: dict[str, dict[str, Any]] = {
     "paper": {},
     "paper-residual": {"residual": True, "aggr": "mean"},
@@ -36,25 +40,38 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
+def _mean_f1(scores: Scores) -> float:
+    return float(np.mean([scores[name] for name in F1S]))
+
+
 def _fit(data: Data, classifier: Any) -> Scores:
     X_val, y_val = data.part(data.val)
     started = time.process_time()
     classifier.fit(*data.part(data.train), X_val=X_val, y_val=y_val)
     seconds, validation = time.process_time() - started, classifier.evaluate(X_val, y_val)
     scores = classifier.evaluate(*data.part(data.test))
-    extra = {"cpu_s": seconds, "val_f1": float(np.mean([validation[name] for name in F1S]))}
+    extra = {"cpu_s": seconds, "val_f1": _mean_f1(validation)}
     return scores | single_threshold(scores) | extra | {"epochs": len(classifier.history_)}
+
+
+def _train(data: Data, model: Any, readout: Any, config: TrainConfig) -> Scores:
+    """As `_fit`, for a bare network, whose `readout` starts at the labels' log-odds."""
+    (X, y), (X_val, y_val) = data.part(data.train), data.part(data.val)
+    readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
+    started = time.process_time()
+    extra = {"epochs": len(train(model, X, y, X_val, y_val, config=config))}
+    held = predict_proba(model, X_val)
+    rules = DecisionRules.fit(y_val, held, decision="threshold")
+    seconds, validation = time.process_time() - started, under_rules(y_val, held, rules)
+    scores = under_rules(data.y[data.test], predict_proba(model, data.X[data.test]), rules)
+    return scores | extra | {"cpu_s": seconds, "val_f1": _mean_f1(validation)}
 
 
 def _fit_stock(data: Data, params: dict[str, Any], seed: int) -> Scores:
     """The paper's model from stock modules, started and trained as `paper()` does it."""
     if params["composition"] != "mult":
         raise ValueError("the stock model has only the product as its composition")
-    (X, y), (X_val, y_val), started = (
-        data.part(data.train),
-        data.part(data.val),
-        time.process_time(),
-    )
+    X, y = data.part(data.train)
     torch.manual_seed(seed)
     graph = LabelGraph.from_labels(y, params["percentiles"])
     network = PaperModel(X.shape[1], graph, params["channels"])
@@ -63,14 +80,35 @@ def _fit_stock(data: Data, params: dict[str, Any], seed: int) -> Scores:
     if not scaler.words:
         network.project.weight.data *= 0.1
         network.readout.weight.data.zero_()
-    network.readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
     model = Scaled(scaler, network)
     model.accepts_sparse = False
     config = TrainConfig(learning_rate=params["learning_rate"], seed=seed, verbose=False)
-    extra = {"epochs": len(train(model, X, y, X_val, y_val, config=config))}
-    rules = DecisionRules.fit(y_val, predict_proba(model, X_val), decision="threshold")
-    scores = under_rules(data.y[data.test], predict_proba(model, data.X[data.test]), rules)
-    return scores | extra | {"cpu_s": time.process_time() - started}
+    return _train(data, model, network.readout, config)
+
+
+def _fit_ordered(data: Data, graph: str, seed: int, args: Namespace) -> Scores:
+    """LaMP on each text's words in order, trained as `LaMPClassifier` trains it on their set."""
+    if data.texts is None:
+        raise ValueError(f"--ordered needs the texts of reuters, which {data.name} lacks")
+    counter = CountVectorizer(min_df=2).fit(data.texts[row] for row in data.full)
+    split, numbers = counter.build_analyzer(), counter.vocabulary_
+    X = np.full((len(data.texts), _FIRST_WORDS), -1)
+    for row, text in zip(X, data.texts, strict=True):
+        words = [numbers[word] for word in split(text) if word in numbers][:_FIRST_WORDS]
+        row[: len(words)] = words
+    torch.manual_seed(seed)
+    edges = LabelGraph.from_cooccurrence(data.y[data.train]) if graph == "pr" else graph
+    options, rate = narrow_defaults(args.channels, words=True)
+    model = LaMP(len(numbers), data.y.shape[1], edges, args.channels, ordered=True, **options)
+    config = TrainConfig(
+        max_epochs=args.max_epochs,
+        batch_size=32,
+        learning_rate=rate,
+        weight_decay=0.0,
+        seed=seed,
+        verbose=False,
+    )
+    return _train(replace(data, X=X), model, model.readout, config)
 
 
 def _run(
@@ -128,7 +166,10 @@ def lamp(results: Results, data: Data, model: str, args: Namespace) -> None:
     """The classifier's defaults at a given width, with the authors' single threshold."""
     options = {"channels": args.channels, "max_epochs": args.max_epochs, "decision": "threshold"}
     setting = f"d {args.channels}, at most {args.max_epochs} epochs"
+    setting += ", words in order" if args.ordered else ""
     for seed in range(args.seeds):
         graph = model.removeprefix("lamp-")
         classifier = LaMPClassifier(graph=graph, random_state=seed, verbose=False, **options)
-        results.run(data, model, seed, partial(_fit, data, classifier), setting)
+        as_set = partial(_fit, data, classifier)
+        work = partial(_fit_ordered, data, graph, seed, args) if args.ordered else as_set
+        results.run(data, model, seed, work, setting)

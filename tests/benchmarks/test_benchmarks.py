@@ -124,6 +124,17 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
     assert "| own | no-edges |" in (tmp_path / "accuracy-ablation.md").read_text()
 
 
+def test_lamp_is_given_texts_in_order(script, tmp_path):
+    y = (np.arange(300) % 2)[:, None] == [0, 1]
+    texts = ["dog bites man", "man bites dog"] * 150
+    train, val, test = np.split(np.arange(300), [260, 280])
+    data = script("studies.data").Data("own", None, y * 1.0, train, val, test, train, texts=texts)
+    results = script("studies.results").Results(tmp_path)
+    args = Namespace(channels=16, max_epochs=10, seeds=1, ordered=True)
+    script("studies.reproduce").lamp(results, data, "lamp-pr", args)
+    assert results.frame()["example_f1"].item() == 1
+
+
 def test_the_peer_for_embeddings_is_logistic_regression(script):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 10))

@@ -134,6 +134,39 @@ def test_lamp_attends_only_where_it_may(words, edges):
     assert (trace.feature_attention[:, 0, ..., 1:] == 0).all()
 
 
+def test_ordered_lamp_learns_what_only_the_order_tells():
+    torch.manual_seed(0)
+    x = torch.tensor([[0, 1, -1], [1, 0, -1], [1, 1, 0], [0, 1, 1]])
+    y = (x[:, :1] == 0).float()
+    model = LaMP(2, 1, "el", 16, num_steps=1, encoder_layers=0, dropout=0, ordered=True)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        binary_cross_entropy(model(x), y).sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(model(x).sigmoid(), y, atol=0.05, rtol=0)
+    model.reset_parameters()
+    torch.testing.assert_close(model(x[:1]), model(x[1:2]))
+
+
+@pytest.mark.parametrize("max_tokens", [1, 3, 4])
+def test_ordered_lamp_reads_the_first_words_and_no_padding(max_tokens):
+    model = LaMP(3, 2, "fc", 16, max_tokens=max_tokens, word_dropout=0.5, ordered=True).eval()
+    nn.init.normal_(model.places)
+    x = torch.tensor([[2, 0, 2, 2, 1], [1, -1, -1, -1, -1], [-1] * 5])
+    assert model.trace(x).tokens[:, 1:].equal(x[:, :max_tokens])
+    alone = [model(x[:1, :max_tokens]), model(x[1:2, :1]), model(x[2:].int())]
+    torch.testing.assert_close(model(x), torch.cat(alone))
+    exported = torch.export.export(model, (x[[1, 1, 2]],)).module()
+    torch.testing.assert_close(exported(x), model(x))
+    kept = model.train().trace(x[:1].expand(400, -1)).tokens[:, 1:] >= 0
+    assert kept.float().mean() == pytest.approx(0.5, abs=0.1)
+    with pytest.raises(ValueError, match="word numbers as integers"):
+        model(x.float())
+    with pytest.raises(IndexError):
+        model.eval()(x + 1)
+
+
 def test_asymmetric_loss():
     logits, target = torch.tensor([0.0, 0.0, -9.0, 99.0], requires_grad=True), torch.eye(4)[0]
     loss = asymmetric_loss(logits, target)

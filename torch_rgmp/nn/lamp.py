@@ -48,10 +48,15 @@ class LaMP(Composite):
         max_tokens: A longer row keeps the words with the largest values. In training on
             a GPU every row is padded to this, so set it no higher than the rows need.
         word_dropout: The share of a row's words that training leaves out.
+        ordered: If true, a row is a text: integers `[B, T]` below `in_features` that number its
+            words in order, then -1 as padding. Each of the first `max_tokens` is a token that
+            knows its place, the more exactly the earlier it stands.
 
     Examples:
         >>> LaMP(10, 3, "fc", 16)(torch.randn(32, 10)).shape
         torch.Size([32, 3])
+        >>> LaMP(10, 3, "fc", 16, ordered=True)(torch.tensor([[7, 2, 7], [4, -1, -1]])).shape
+        torch.Size([2, 3])
     """
 
     allowed: Tensor | None
@@ -70,16 +75,20 @@ class LaMP(Composite):
         words: bool = False,
         max_tokens: int = 512,
         word_dropout: float = 0.0,
+        ordered: bool = False,
     ) -> None:
         super().__init__()
-        self.words = words
+        self.words, self.ordered = words or ordered, ordered
         self.word_dropout = check_number("word_dropout", word_dropout, below=1, zero=True)
-        self.max_tokens = min(check_count("max_tokens", max_tokens), in_features)
+        max_tokens = check_count("max_tokens", max_tokens)
+        self.max_tokens = max_tokens if ordered else min(max_tokens, in_features)
         self.register_buffer("allowed", _attention_mask(graph, num_labels))
         self._edgeless = _is_identity(self.allowed)
-        self._spread = 1 / 8 if words else in_features**-0.5
+        self._spread = 1 / 8 if self.words else in_features**-0.5
         self.features = nn.Parameter(torch.randn(in_features, channels) * self._spread)
         self.row_token = nn.Parameter(torch.zeros(channels))
+        places = (max_tokens**2).bit_length()  # two for each doubling of the place
+        self.places = nn.Parameter(torch.zeros(places, channels)) if ordered else None
         self.token_norm = nn.LayerNorm(channels)
         self.labels = nn.Parameter(torch.randn(num_labels, channels))
         steps = range(check_count("num_steps", num_steps))
@@ -104,6 +113,8 @@ class LaMP(Composite):
         """Draw all parameters afresh."""
         nn.init.normal_(self.features, std=self._spread)
         nn.init.zeros_(self.row_token)
+        if self.places is not None:
+            nn.init.zeros_(self.places)
         nn.init.normal_(self.labels)
         super().reset_parameters()
 
@@ -133,24 +144,48 @@ class LaMP(Composite):
         features = torch.full_like(x[:, :1], -1, dtype=torch.long)
         mask = features < 0
         if self.words:
-            length = self.max_tokens
-            if self.training and self.word_dropout:
-                x = x * (torch.rand_like(x) >= self.word_dropout)
             # Reading the longest row's length would stall a GPU, and be frozen into a trace.
-            if trim or (x.is_cpu and in_plain_memory(x) and not recorded() and not transformed()):
-                length = min(length, int(x.count_nonzero(dim=1).max()))
-            values, words = x.abs().topk(length, dim=1)
-            embedded = nn.functional.embedding(words, self.features)
+            trim = trim or (x.is_cpu and in_plain_memory(x) and not (recorded() or transformed()))
+            embedded, words = (self._in_order if self.ordered else self._as_set)(x, trim)
             # The row's own token gives an empty row something to attend to.
             tokens = torch.cat([self.row_token.expand(x.size(0), 1, -1), embedded], dim=1)
-            mask = torch.cat([mask, values > 0], dim=1)
-            features = torch.cat([features, words.masked_fill(values == 0, -1)], dim=1)
+            mask = torch.cat([mask, words >= 0], dim=1)
+            features = torch.cat([features, words], dim=1)
         else:
             tokens = (x @ self.features + self.row_token)[:, None]
         tokens = self.token_norm(tokens)
         for block in self.encoder:
             tokens = block(tokens, tokens, mask)
         return tokens, mask, features
+
+    def _as_set(self, x: Tensor, trim: bool) -> tuple[Tensor, Tensor]:
+        """The embeddings of the non-zero features, and their indices, with -1 for padding."""
+        length = self.max_tokens
+        if self.training and self.word_dropout:
+            x = x * (torch.rand_like(x) >= self.word_dropout)
+        if trim:
+            length = min(length, int(x.count_nonzero(dim=1).max()))
+        values, words = x.abs().topk(length, dim=1)
+        return nn.functional.embedding(words, self.features), words.masked_fill(~(values > 0), -1)
+
+    def _in_order(self, x: Tensor, trim: bool) -> tuple[Tensor, Tensor]:
+        """As `_as_set`, for word numbers; each embedding includes that of its place."""
+        assert self.places is not None
+        if x.is_floating_point() or x.dtype == torch.bool or x.dim() != 2:
+            raise ValueError(
+                f"ordered=True takes word numbers as integers [B, T], not {x.dtype} {[*x.shape]}"
+            )
+        words = x[:, : self.max_tokens].long()
+        place = torch.ones_like(words[:1]).cumsum(1)
+        if trim:
+            length = int((place * (words >= 0)).max())
+            words, place = words[:, :length], place[:, :length]
+        if self.training and self.word_dropout:
+            left_out = torch.rand_like(words, dtype=torch.float32) < self.word_dropout
+            words = words.masked_fill(left_out, -1)
+        starts = 2 ** torch.arange(1, len(self.places), device=x.device)
+        places = self.places[(place[..., None] ** 2 >= starts).sum(-1)]
+        return nn.functional.embedding(words.clamp(min=0), self.features) + places, words
 
     def _states(self, tokens: Tensor, mask: Tensor, known: Tensor | None) -> list[Tensor]:
         start = self.labels.expand(tokens.size(0), -1, -1)

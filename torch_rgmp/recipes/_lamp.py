@@ -22,6 +22,14 @@ _WIDTH, _RATE, _ENCODER_LAYERS = 512, 2e-4, 2
 _MOST_RATE, _RATE_POWER, _WORD_DROPOUT = 2e-3, 1.5, 0.3
 
 
+def narrow_defaults(channels: int, words: bool) -> tuple[dict[str, Any], float]:
+    """The options of `LaMP` that differ from the authors' at this width, and the learning rate."""
+    if channels >= _WIDTH:
+        return {}, _RATE
+    options = {"encoder_layers": 0, "word_dropout": _WORD_DROPOUT} if words else {}
+    return options, min(_MOST_RATE, _RATE * (_WIDTH / channels) ** _RATE_POWER)
+
+
 class LaMPRecipe(NetworkRecipe):
     """Takes the parameters of `LaMPClassifier`, whose defaults follow its width."""
 
@@ -49,16 +57,11 @@ class LaMPRecipe(NetworkRecipe):
         return NetworkSpec(options=self.options(job), edges=edges)
 
     def suited(self, job: Job, spec: NetworkSpec, words: bool) -> tuple[Job, NetworkSpec, int]:
-        channels, given = spec["options"]["channels"], job.settings.given
-        authors = {"encoder_layers": _ENCODER_LAYERS} | spec["options"]
-        options, rate = authors, given.get("learning_rate", _RATE)
         # A run that began in revision 1, with the authors' settings at any width, goes on so.
         begun = job.folder is not None and (job.folder.path / Stage(STAGE).file_name).exists()
-        if channels < _WIDTH and not begun:
-            narrow = {"encoder_layers": 0, "word_dropout": _WORD_DROPOUT} if words else {}
-            options = authors | narrow | spec["options"]
-            faster = min(_MOST_RATE, _RATE * (_WIDTH / channels) ** _RATE_POWER)
-            rate = given.get("learning_rate", faster)
+        narrow, rate = narrow_defaults(_WIDTH if begun else spec["options"]["channels"], words)
+        options = {"encoder_layers": _ENCODER_LAYERS} | narrow | spec["options"]
+        rate = job.settings.given.get("learning_rate", rate)
         settings = replace(job.settings, config=replace(job.config, learning_rate=rate))
         revision = 1 if begun else self.revision
         return replace(job, settings=settings), {**spec, "options": options}, revision
