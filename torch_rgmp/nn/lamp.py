@@ -78,7 +78,8 @@ class LaMP(Composite):
         ordered: bool = False,
     ) -> None:
         super().__init__()
-        self.words, self.ordered = words or ordered, ordered
+        self.words = words or ordered
+        self.ordered = ordered
         self.word_dropout = check_number("word_dropout", word_dropout, below=1, zero=True)
         max_tokens = check_count("max_tokens", max_tokens)
         self.max_tokens = max_tokens if ordered else min(max_tokens, in_features)
