@@ -85,6 +85,10 @@ OBJECTS = [
     {"choices": ["a", "b"]},
     [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
     [{"label": "a", "score": 1}, {"label": "b", "score": 1}],
+    [{"label": tag, "score": int(tag != "c")} for tag in "abc"],
+    [{"label": tag, "value": float(tag != "c")} for tag in "abc"],
+    [{"name": tag, "selected": tag != "c", "default": False} for tag in "abc"],
+    [{"label": "a", "value": 4}, {"label": "b", "value": 9}],
     [{"id": 7, "result": [{"type": "choices", "value": {"choices": ["a", "b"]}}]}],
     [{"result": [{"value": {"choices": [tag]}}], "was_cancelled": tag == "c"} for tag in "abc"],
     {"a": 1.0, "b": 1.0, "c": 0.0},
@@ -108,11 +112,48 @@ def test_the_objects_of_labelling_tools(tmp_path, value, format):
     assert tags(data) == [["a", "b"]] * 2 and data.feature_names == ["text"]
 
 
+@pytest.mark.parametrize(
+    ("key", "value"), [("score", 0.02), ("confidence", 0.4), ("value", 0), ("value", "No")]
+)
+def test_a_tag_that_may_not_apply_is_refused(write, key, value):
+    rows = [{"n": 1, "t": [{"label": "a", key: 1}, {"label": "b", key: value}]}]
+    with pytest.raises(ReadError, match=f"record 1: column 't'.* 'b' has the {key} {value!r}"):
+        read(write("t.json", json.dumps(rows)), "t")
+
+
+def test_a_tag_may_be_named_no():
+    assert parse_tags([[{"value": "no"}, {"label": "False", "value": "false"}]]) == [
+        ["no", "False"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        ([["a", "b"], ["b", "a"]], "every row has every tag"),
+        ([{"labels": ["a", "b"], "scores": [0.9, 0.1]}] * 2, "every row has every tag"),
+        ([[0.9, 0.1], [0.25, 1.0]], "look like scores"),
+    ],
+)
+def test_the_output_of_a_classifier_is_told_from_tags(write, cells, note):
+    with pytest.warns(UserWarning, match=note):
+        read(write("t.json", json.dumps([{"n": 1, "t": cell} for cell in cells * 5])), "t")
+
+
 def test_label_studio_writes_a_lone_choice_bare(write):
     rows = [{"n": 1, "t": "a"}, {"n": 2, "t": {"choices": ["a", "b"]}}, {"n": 3}]
     assert tags(read(write("t.json", json.dumps(rows)), "t")) == [["a"], ["a", "b"], []]
     text = 'n,t\n1,a\n2,"{""choices"": [""a"", ""b""]}"\n3,\n'
     assert tags(read(write("t.csv", text), "t")) == [["a"], ["a", "b"], []]
+
+
+@pytest.mark.parametrize("unfinished", [[], [{"result": [], "was_cancelled": True}]])
+def test_a_task_that_nobody_labelled_is_told(write, unfinished):
+    given = [[{"result": [{"value": {"choices": ["a"]}}]}], [{"result": []}], unfinished]
+    tasks = [{"data": {"text": "late"}, "annotations": own} for own in given]
+    with pytest.warns(UserWarning, match="record 3: tasks that nobody labelled") as told:
+        assert tags(read(write("t.json", json.dumps(tasks)), "annotations")) == [["a"], [], []]
+    assert len(told) == 1
 
 
 def test_the_examples_of_spacy(write):
@@ -130,7 +171,16 @@ def test_collections_as_python_prints_them(cell):
     assert parse_tags([cell]) == [["a", "b"]]
 
 
-@pytest.mark.parametrize("cell", ['{"start": 3, "end": 9}', '[[0, 5, "a"]]', '{"choices": ["a"'])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '{"start": 3, "end": 9}',
+        '[[0, 5, "a"]]',
+        '{"choices": ["a"',
+        "[('a', 0.9)]",
+        "[(0, 5, 'a')]",
+    ],
+)
 def test_fragments_of_json_never_become_tags(write, cell):
     with pytest.raises(ReadError, match="line 3: column 't'"):
         read(write("t.csv", pd.DataFrame({"n": 1, "t": ["a", cell]}).to_csv(index=False)), "t")

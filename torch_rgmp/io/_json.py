@@ -39,6 +39,9 @@ def _records(source: Source, options: Options) -> Iterator[tuple[int, dict[str, 
             value = {"text": value[0], **value[1]}
         if not isinstance(value, dict):
             raise source.error(f"expected one JSON object per row, not {shorten(value)}", number)
+        if "annotations" in labels and _is_unlabelled_task(value):
+            fix = "export only finished tasks, unless these truly have none"
+            source.warn(f"tasks that nobody labelled are read as having no tags; {fix}", number)
         try:
             record = _unique(list(_flattened(value, "", labels)))
         except (ValueError, RecursionError) as error:
@@ -62,6 +65,13 @@ def _records(source: Source, options: Options) -> Iterator[tuple[int, dict[str, 
                 number,
             )
         yield number, cells
+
+
+def _is_unlabelled_task(record: dict[str, Any]) -> bool:
+    """Whether this is a task of Label Studio's that was skipped, or never opened."""
+    given = record.get("annotations")
+    is_task = isinstance(record.get("data"), dict) and isinstance(given, list)
+    return is_task and all(isinstance(a, dict) and a.get("was_cancelled") for a in given or ())
 
 
 def _values(source: Source, options: Options) -> Iterator[tuple[int, Any]]:

@@ -21,6 +21,7 @@ from torch_rgmp.io._types import Block, Matrix, Options, label_matrix
 # These may join tags, but as well be part of one. Some have a form that is seldom within one.
 _DOUBTFUL_MARKS = {"#": r"\w#\w", "/": r"\w / \w", "<>": "><"} | dict.fromkeys("+&@:", "")
 _DOUBTFUL_MARKS |= {mark: mark for mark in "\u3001\uff0c\uff1b\u060c"}  # other scripts' commas
+_ROWS_ALIKE = 10  # fewer may have the same tags by chance
 
 
 class LabelCells:
@@ -221,6 +222,9 @@ class TagColumns:
             unsplit = not (separator or is_told or is_listed or len(columns) > 1)
             for doubt in _doubts(found, unsplit):
                 source.warn(f"{where}: {doubt}")
+            counts = seen.counts[columns[0]]
+            if counts.total() >= _ROWS_ALIKE and all(len(tags[c]) == len(found) for c in counts):
+                source.warn(f"{where}: every row has every tag; list only the tags that apply")
         position = {name: j for j, name in enumerate(self.names)}
         self._positions = {
             cell: [position[tag] for tag in row if tag in position] for cell, row in tags.items()
@@ -242,6 +246,8 @@ def _doubts(tags: list[str], unsplit: bool) -> list[str]:
     spellings = Counter(fold(tag).rstrip(".") for tag in tags)
     if alike := [tag for tag in tags if spellings[fold(tag).rstrip(".")] > 1]:
         doubts.append(f"these tags look alike but are separate labels: {listing(alike)}")
+    if all(re.fullmatch(r"[01]|0\.[0-9]+|1\.0+", tag) for tag in tags) and "." in "".join(tags):
+        doubts.append(f"{listing(tags)} look like scores, but are read as the names of tags")
     if unsplit and (joined := _joined_tag(tags)):
         fix = f"set {option('tag_separator', joined[1])} to split it, or to '' to keep it whole"
         doubts.append(f"{shorten(joined[0])} is read as one tag; {fix}")

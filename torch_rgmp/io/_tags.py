@@ -23,12 +23,16 @@ _WRAPPED = re.compile(
     r"(?:frozenset|array)\(([\[{].*[]}])(?:,\s*dtype=[^()]*)?\)|c(\(\".*\"\))", re.S
 )
 _NUMPY_ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[0-9.]+)\)")
-_NESTED = re.compile(r"""[\[\s]*\{\s*(['"]).*\1\s*:|\[\s*\[\s*['"0-9]""", re.S)
+_NESTED = re.compile(
+    r"""[\[\s]*\{\s*(['"]).*\1\s*:|\[\s*\[\s*['"0-9]|\[\s*\(\s*(?:['"]|[0-9]+,)""", re.S
+)
 _FLAGS = {"0", "1", "0.0", "1.0", "False", "True", "None"}
 _NO_ITEMS = ("frozenset()", "character(0)")
 # Where an object keeps its tags, as Label Studio's do; and where one tag's object keeps its name.
 _LIST_KEYS = ("choices", "taxonomy", "labels", "tags")
 _NAME_KEYS = ("name", "label", "tag", "title", "text", "value")
+# Where one tag's object says whether, or how surely, the tag applies.
+_VERDICT_KEYS = ("value", "score", "confidence", "probability", "selected", "checked", "present")
 # C# and C++ are whole tags, unless another letter follows.
 _WHOLE_AT = {"#": r"(?<=\b[CFJQcfjq])#(?!\w)", "+": r"(?<=\b[Cc])\+(?=\+)|(?<=\b[Cc]\+)\+"}
 _INNER_HASH = re.compile(r"\S#\w")
@@ -54,7 +58,7 @@ def parse_tags(
 
     Raises:
         ValueError: No separator is given and the column holds more than one candidate, or a cell
-            is an object that names no tags.
+            is an object that names no tags, or gives one a low score.
 
     Example:
         >>> parse_tags(["rock; pop", "['jazz']", None])
@@ -116,14 +120,30 @@ def _tags_of_object(record: dict[Any, Any], is_item: bool) -> list[str]:
     if not is_item and set(map(repr, record.values())) <= _FLAGS:
         return [str(name) for name, value in record.items() if value]
     for key in _NAME_KEYS:
-        if isinstance(record.get(key), str):
-            return _tags_in(record[key])
+        if isinstance(name := record.get(key), str):
+            return _tags_in(name) if _applies(name, record) else []
     if is_item and len(record) == 1 and not set(map(repr, record.values())) & {"True", "False"}:
         return _tags_in(*record.values(), is_item=True)
     raise ValueError(
         f"an object with the keys {listing(list(record))} names no tags; list them under "
         "'choices', give each a 'name', or give each tag 0 or 1"
     )
+
+
+def _applies(name: str, record: Mapping[str, Any]) -> bool:
+    """Whether a tag's object affirms it, since some tools list the absent tags too."""
+    for key in _VERDICT_KEYS:
+        verdict = clean(record.get(key))
+        # As a menu's values, 0 and "no" may as well stand for the tag. spaCy writes 0.0 or false.
+        if verdict == 0 and not (key == "value" and type(verdict) is int):
+            return False
+        is_no = str(verdict).lower() in {"no", "false"} - {name.lower()}
+        if is_no or (isinstance(verdict, int | float) and verdict < 0.5):
+            raise ValueError(
+                f"the tag {shorten(name)} has the {key} {verdict!r}, so it may or may not apply; "
+                f"list only the tags that do, without a {key!r}, or make that true or false"
+            )
+    return True
 
 
 def _literal(text: str) -> Any:
