@@ -156,6 +156,17 @@ def test_a_task_that_nobody_labelled_is_told(write, unfinished):
     assert len(told) == 1
 
 
+def test_a_lone_choice_keeps_the_comma_that_a_list_shows_in_it():
+    cells = [{"choices": ["late, lost", "b"]}, "late, lost", "b"]
+    assert parse_tags(cells) == [["late, lost", "b"], ["late, lost"], ["b"]]
+    assert parse_tags([*cells, "b, c"])[1::2] == [["late, lost"], ["b", "c"]]
+
+
+def test_a_printed_list_of_nothing_has_no_tags():
+    assert parse_tags(["[nan]", "[None]", "[nanny]", "['nan']"]) == [[], [], ["nanny"], ["nan"]]
+    assert parse_tags(["(None)"]) == [["(None)"]]
+
+
 def test_the_examples_of_spacy(write):
     rows = [["late", {"cats": {"a": 1, "b": 0}}], ["lost", {"cats": {"b": 1}}]]
     data = read(write("t.json", json.dumps(rows)), "cats")
@@ -165,7 +176,14 @@ def test_the_examples_of_spacy(write):
 
 @pytest.mark.parametrize(
     "cell",
-    ["[np.str_('a'), np.str_('b')]", "array(['a', 'b'], dtype=object)", "frozenset({'a', 'b'})"],
+    [
+        "[np.str_('a'), np.str_('b')]",
+        "array(['a', 'b'], dtype=object)",
+        "frozenset({'a', 'b'})",
+        "[u'a', b'b']",
+        "['a', nan, 'b', None]",
+        '["a", null, "b"]',
+    ],
 )
 def test_collections_as_python_prints_them(cell):
     assert parse_tags([cell]) == [["a", "b"]]

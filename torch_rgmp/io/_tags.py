@@ -14,9 +14,11 @@ from torch_rgmp.cells import Cell, as_text, clean
 Tags = str | tuple[str, ...]  # a cell's text, or its tags if it is a list
 
 _SEPARATORS = "|;,\t"
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_QUOTED_ITEMS = rf"(?:\s*+(?:{_QUOTED})\s*+,?)*+\s*"
-_QUOTED_LIST = re.compile(rf"\[{_QUOTED_ITEMS}\]|\({_QUOTED_ITEMS}\)|\{{{_QUOTED_ITEMS}\}}|set\(\)")
+_QUOTED = r"""[ub]?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_QUOTED_ITEMS = rf"(?:\s*+(?:{_QUOTED}|(?:nan|None|null|<NA>)(?!\w))\s*+,?)*+\s*"
+_QUOTED_LIST = re.compile(
+    rf"\[{_QUOTED_ITEMS}\]|\((?!\w+\)){_QUOTED_ITEMS}\)|\{{{_QUOTED_ITEMS}\}}|set\(\)"
+)
 _BARE_LIST = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([0-9]+,[0-9, ]*\)|\(\)")
 # How Python, NumPy and R print a collection, and how NumPy prints one of its items.
 _WRAPPED = re.compile(
@@ -158,10 +160,10 @@ def _literal(text: str) -> Any:
         raise ValueError(f"{shorten(text)} is neither valid JSON nor a Python literal") from None
 
 
-def find_separator(cells: Iterable[Tags], label_names: Sequence[str] | None, asker: str) -> str:
+def find_separator(cells: Collection[Tags], label_names: Sequence[str] | None, asker: str) -> str:
     """The one separator that the cells use, or `""` if they use none."""
-    in_names = set("".join(label_names or ()))
-    texts = [cell for cell in cells if isinstance(cell, str)]
+    in_names, listed = set("".join(label_names or ())), _listed(cells)
+    texts = [cell for cell in cells if isinstance(cell, str) and cell not in listed]
     examples = {
         mark: example
         for mark in _SEPARATORS
@@ -181,6 +183,11 @@ def find_separator(cells: Iterable[Tags], label_names: Sequence[str] | None, ask
     return "#" if trading_places([*texts, *(label_names or ())], "#") else ""
 
 
+def _listed(cells: Iterable[Tags]) -> set[str]:
+    """Tags that a list shows whole, whatever they hold. Label Studio writes a lone one bare."""
+    return {tag for cell in cells if isinstance(cell, tuple) for tag in cell}
+
+
 def trading_places(texts: Collection[str], mark: str) -> str | None:
     """A text with a part after `mark` that elsewhere comes first or alone, as a path's does not."""
     pattern = _splitter(mark)
@@ -195,11 +202,11 @@ def _splitter(separator: str) -> re.Pattern[str]:
 
 
 def split_cells(
-    cells: Iterable[Tags], separator: str, label_names: Sequence[str] | None
+    cells: Collection[Tags], separator: str, label_names: Sequence[str] | None
 ) -> dict[Tags, tuple[str, ...]]:
     """The distinct tags of each cell, in the order in which they are written."""
     pattern, names = _splitter(separator), label_names or ()
-    index = NameIndex(names)
+    index, listed = NameIndex(names), _listed(cells)
 
     def spelled(tag: str) -> str:
         found = index.find(tag)
@@ -209,7 +216,7 @@ def split_cells(
     for cell in cells:
         if isinstance(cell, tuple):
             parts = list(cell)
-        elif index.find(cell):
+        elif cell in listed or index.find(cell):
             parts = [cell]
         elif _BARE_LIST.fullmatch(cell):
             parts = [part.strip().strip("'\"") for part in pattern.split(cell[1:-1])]
@@ -221,6 +228,6 @@ def split_cells(
 
 def _unquote(item: str) -> str:
     try:
-        return _literal(item)
+        return as_text(_literal(item))
     except ValueError:
-        return item[1:-1]
+        return item.lstrip("ub")[1:-1]
