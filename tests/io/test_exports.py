@@ -70,6 +70,14 @@ def test_a_table_without_a_header(write):
         read(write("a.tsv", "so sad\t2\tx2\nfine day\t27\tx1\n"), "2")
 
 
+def test_a_title_above_a_table_without_a_header_is_told(write):
+    rows = "fine day\ta\nso sad\tb\n"
+    with pytest.warns(UserWarning, match="line 1: looks like a title"):
+        read(write("a.tsv", f"My export\t\n\t\n{rows}"), "2", header_row=0)
+    untagged = read(write("a.tsv", f"hello\t\n{rows}bye\t\n"), "2", header_row=0)
+    assert untagged.y.sum(1).tolist() == [0, 1, 1, 0]
+
+
 def test_rows_keep_their_numbers_past_empty_ones(write):
     path = write("a.csv", "text\nfirst\n\nthird\n")
     assert read(path).row_numbers.tolist() == [1, 3]

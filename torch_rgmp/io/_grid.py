@@ -72,6 +72,8 @@ def grid_blocks(
     if options.header_row == 0:
         lengths = [len(c) if source.unit == "line" else _extent(c) for _, c in sample]
         width = statistics.mode(lengths) if source.unit == "line" else max(lengths)
+        if _starts_with_title(sample):
+            source.warn("looks like a title but is read as data; delete it if so", line)
         line, header = 0, [str(i + 1) for i in range(width)]
     names = _column_names(source, options, header, line)
     if line and position + 1 == len(sample) < SAMPLE_ROWS and names_a_column(header, options):
@@ -100,6 +102,13 @@ def _is_title(cells: list[Cell], below: list[list[Cell]]) -> bool:
     alone = len(cells) - cells.count(None) == 1
     width = statistics.median_low(map(_extent, below))
     return _extent(cells) < max(width, _extent(below[0]) if alone else 0)
+
+
+def _starts_with_title(sample: Sequence[Row]) -> bool:
+    """Whether the first rows of a table with no header, and no later ones, fill a single cell."""
+    alone = [len(cells) - cells.count(None) == 1 for _, cells in sample]
+    rest = list(dropwhile(bool, alone))
+    return alone[0] and len(rest) > 1 and not any(rest)
 
 
 def _column_names(source: Source, options: Options, header: list[Cell], line: int) -> list[str]:
