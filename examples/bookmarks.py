@@ -71,7 +71,7 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     print(f"\n{'test rows':<18}{'here':>7}{'paper' if published else '':>7}")
     for name, value in scores.items():
         print(
-            f"{name:<18}{value:>7.3f}" + (f"{published[name]:>7.3f}" if name in published else "")
+            f"{name:<25}{value:>7.3f}" + (f"{published[name]:>7.3f}" if name in published else "")
         )
 
     def tags(row: list[float]) -> str:

@@ -72,7 +72,7 @@ def main(argv: list[str] | None = None) -> None:
 
     X = inputs(test)
     for name, value in classifier.evaluate(X, test.y).items():
-        print(f"{name:<18}{value:.3f}")
+        print(f"{name:<25}{value:.3f}")
     print(f"\n{test.X[args.text].iloc[0][:100]}")
     print("true:", ", ".join(np.array(train.label_names)[test.y[0] == 1]))
     print(classifier.explain(tuple(part[:1] for part in X), top_k=3))
