@@ -68,7 +68,7 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     scores = metrics.evaluate(data.test.y, proba, decisions)
 
     published = {} if args.synthetic else datasets.PUBLISHED[args.dataset]
-    print(f"\n{'test rows':<18}{'here':>7}{'paper' if published else '':>7}")
+    print(f"\n{'test rows':<25}{'here':>7}{'paper' if published else '':>7}")
     for name, value in scores.items():
         print(
             f"{name:<25}{value:>7.3f}" + (f"{published[name]:>7.3f}" if name in published else "")
