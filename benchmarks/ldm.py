@@ -12,7 +12,7 @@ import pandas as pd
 import stock
 import torch
 from measure import Run, graphed, peak_bytes, race
-from report import Rows, add_output_options, caption, machine, markdown, publish, save
+from report import ROOT, Rows, add_output_options, caption, machine, markdown, publish, save
 from torch import Tensor
 from torch_geometric import typing as pyg
 
@@ -229,6 +229,8 @@ def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
     publish(name, f"{text}\n\n{caption(rows)}", args, show=show)
     if part == "sweep" and rows.groupby("labels")["case"].nunique().max() > 1:
         plot_sweep(rows, args.out / f"{name}.png")
+        if args.docs and (shown := ROOT / "docs" / "images" / f"{name}.png").exists():
+            plot_sweep(rows, shown)
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
