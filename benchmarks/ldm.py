@@ -228,9 +228,10 @@ def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
     text = sweep_summary(rows) if part == "sweep" else target_table(rows)
     publish(name, f"{text}\n\n{caption(rows)}", args, show=show)
     if part == "sweep" and rows.groupby("labels")["case"].nunique().max() > 1:
-        plot_sweep(rows, args.out / f"{name}.png")
-        if args.docs and (shown := ROOT / "docs" / "images" / f"{name}.png").exists():
-            plot_sweep(rows, shown)
+        picture = args.out / f"{name}.png"
+        plot_sweep(rows, picture)
+        if args.docs and (shown := ROOT / "docs" / "images" / picture.name).exists():
+            shown.write_bytes(picture.read_bytes())
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

@@ -95,18 +95,21 @@ def _extent(cells: list[Cell]) -> int:
     return next((i for i in range(len(cells), 0, -1) if cells[i - 1] is not None), 0)
 
 
+def _is_lone(cells: list[Cell]) -> bool:
+    return len(cells) - cells.count(None) == 1
+
+
 def _is_title(cells: list[Cell], below: list[list[Cell]]) -> bool:
     """A title is narrower than the table below it."""
     if not below:
         return False
-    alone = len(cells) - cells.count(None) == 1
     width = statistics.median_low(map(_extent, below))
-    return _extent(cells) < max(width, _extent(below[0]) if alone else 0)
+    return _extent(cells) < max(width, _extent(below[0]) if _is_lone(cells) else 0)
 
 
 def _starts_with_title(sample: Sequence[Row]) -> bool:
     """Whether the first rows of a table with no header, and no later ones, fill a single cell."""
-    alone = [len(cells) - cells.count(None) == 1 for _, cells in sample]
+    alone = [_is_lone(cells) for _, cells in sample]
     rest = list(dropwhile(bool, alone))
     return alone[0] and len(rest) > 1 and not any(rest)
 
