@@ -162,6 +162,14 @@ def test_a_lone_choice_keeps_the_comma_that_a_list_shows_in_it():
     assert parse_tags([*cells, "b, c"])[1::2] == [["late, lost"], ["b", "c"]]
 
 
+def test_splitting_a_bare_cell_beside_lists_is_told(write):
+    rows = [{"n": 1, "t": {"choices": ["a", "b"]}}, {"n": 2, "t": "late, lost"}]
+    path = write("t.json", json.dumps(rows))
+    with pytest.warns(UserWarning, match="',' is read as what separates tags; set tag_separator"):
+        assert tags(read(path, "t"))[1] == ["late", "lost"]
+    assert tags(read(path, "t", tag_separator=""))[1] == ["late, lost"]
+
+
 def test_a_printed_list_of_nothing_has_no_tags():
     assert parse_tags(["[nan]", "[None]", "[nanny]", "['nan']"]) == [[], [], ["nanny"], ["nan"]]
     assert parse_tags(["(None)"]) == [["(None)"]]

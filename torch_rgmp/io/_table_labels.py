@@ -186,9 +186,11 @@ class TagColumns:
                 separator = find_separator(cells, known, "tag_separator")
             except ValueError as error:
                 raise source.error(f"{where}: {error}") from None
-            if separator == "#" and known is None:
+            # Beside lists, a cell with a comma may be one tag: Label Studio writes a lone one bare.
+            has_lists = any(isinstance(cell, tuple) and cell for cell in cells)
+            if known is None and (separator == "#" or (separator == "," and has_lists)):
                 fix = f"set {option('tag_separator', '')} if it is part of a tag"
-                source.warn(f"{where}: '#' is read as what separates tags; {fix}")
+                source.warn(f"{where}: {separator!r} is read as what separates tags; {fix}")
         tags = split_cells(cells, separator, known)
         if len(columns) > 1:  # a row with fewer tags than there are columns
             fillers = [c for c in cells if c and is_missing(c) and c not in (known or ())]
