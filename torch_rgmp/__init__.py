@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from torch_rgmp.graph import LabelGraph
     from torch_rgmp.nn import RGMP, LabelDependencyModule, LaMP, RGMPConv
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "RGMP",

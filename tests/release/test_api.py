@@ -7,7 +7,7 @@ import shutil
 import griffe
 import pytest
 
-from tests.release.cases import HERE, command_flags
+from tests.release.cases_0_1_0 import HERE, command_flags
 from tests.support import ROOT
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.release.cases import COMMANDS, RECIPES, STORED, modules
+from tests.release.cases_0_1_0 import COMMANDS, RECIPES, STORED, modules
 from torch_rgmp import load
 from torch_rgmp.cli import main
 from torch_rgmp.experts import EXPERTS
 
-EXPECTED = json.loads((STORED / "version-1-expected.json").read_text())
+RELEASE = STORED / "0.1.0"
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 X, Y = np.array(EXPECTED["X"]), np.array(EXPECTED["y"])
 
 
@@ -24,8 +25,8 @@ def stored(request, tmp_path):
 
     def path_of(name, **options):
         if request.param == "as stored":
-            return STORED / name
-        load(STORED / name, device="cpu", **options).save(tmp_path / "model.safetensors")
+            return RELEASE / name
+        load(RELEASE / name, device="cpu", **options).save(tmp_path / "model.safetensors")
         return tmp_path / "model.safetensors"
 
     return path_of
@@ -33,9 +34,9 @@ def stored(request, tmp_path):
 
 @pytest.mark.parametrize("name", ["default-table", "default-text", "paper", "lamp", "encoder"])
 def test_models(stored, name):
-    expected = json.loads((STORED / "version-1.json").read_text())[name]
+    expected = json.loads((RELEASE / "models.json").read_text())[name]
     encoder = torch.nn.Linear(6, 4) if name == "encoder" else None
-    path = stored(f"version-1-{name}.safetensors", encoder=encoder)
+    path = stored(f"{name}.safetensors", encoder=encoder)
     classifier = load(path, encoder=encoder, device="cpu")
     rows = (pd.DataFrame if isinstance(expected["X"], dict) else np.array)(expected["X"])
     np.testing.assert_allclose(classifier.predict_proba(rows), expected["proba"], atol=1e-5)
@@ -44,7 +45,7 @@ def test_models(stored, name):
 
 def test_a_model_with_relations(stored):
     expected = EXPECTED["relations"]
-    classifier = load(stored("version-1-relations.safetensors"), device="cpu")
+    classifier = load(stored("relations.safetensors"), device="cpu")
     assert [relation.constraint for relation in classifier.relations] == [
         "implies",
         "excludes",
@@ -58,8 +59,8 @@ def test_a_model_with_relations(stored):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_models_of_the_command(stored, name, tmp_path, capsys):
-    folder, output = STORED / "version-1-command", tmp_path / "output.csv"
-    model = stored(f"version-1-command/{name}.safetensors")
+    folder, output = RELEASE / "command", tmp_path / "output.csv"
+    model = stored(f"command/{name}.safetensors")
     given = [str(model), str(folder / COMMANDS[name][0]), "--device", "cpu"]
     for kind, options in [("proba", ["--probabilities"]), ("tags", [])]:
         assert not main(["predict", *given, *options, "-o", str(output)])
@@ -77,17 +78,17 @@ def test_models_of_the_command(stored, name, tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["conv", "paper", "lifted", "lamp"])
 def test_state_dicts(name):
-    expected = torch.load(STORED / "version-1-state-dicts.pt")[name]
+    expected = torch.load(RELEASE / "state-dicts.pt")[name]
     module, arguments = modules()[name]
     module.load_state_dict(expected["state"])
     torch.testing.assert_close(module.eval()(*arguments), expected["output"], atol=1e-5, rtol=0)
 
 
 def test_the_default_models_state_dict():
-    classifier = load(STORED / "version-1-relations.safetensors", device="cpu")
+    classifier = load(RELEASE / "relations.safetensors", device="cpu")
     for tensor in classifier.model_.parameters():
         tensor.detach().zero_()
-    classifier.model_.load_state_dict(torch.load(STORED / "version-1-state-dict-default.pt"))
+    classifier.model_.load_state_dict(torch.load(RELEASE / "state-dict-default.pt"))
     proba = classifier.predict_proba(X)
     np.testing.assert_allclose(proba, EXPECTED["relations"]["proba"], atol=1e-5)
 
@@ -98,7 +99,7 @@ def folder(tmp_path):
 
     def copy(*names):
         for name in names:
-            shutil.copytree(STORED / "version-1-checkpoints" / name, tmp_path, dirs_exist_ok=True)
+            shutil.copytree(RELEASE / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
         return tmp_path
 
     return copy

@@ -3,12 +3,12 @@
 import pandas as pd
 from numpy.testing import assert_array_equal
 
-from tests.support import ROOT
+from tests.release.cases_0_1_0 import STORED
 from torch_rgmp import load
 from torch_rgmp.estimators._migrations.columns import from_version_1
 from torch_rgmp.features import Features, FileLayout, _text
 
-STORED = ROOT / "tests" / "estimators" / "stored"
+RELEASE = STORED / "0.1.0"
 
 
 def migrated(metadata, **column):
@@ -27,7 +27,7 @@ def test_the_commands_schema_leaves_the_users_notes():
 
 
 def test_a_stored_model_of_the_command_is_saved_again_whole(tmp_path):
-    clf = load(STORED / "version-1-command" / "table.safetensors")
+    clf = load(RELEASE / "command" / "table.safetensors")
     assert clf.features_.file.labels and clf.metadata_ == {}
     clf.save(tmp_path / "m")
     assert load(tmp_path / "m").features_.state() == clf.features_.state()

@@ -3,7 +3,7 @@
 The files stand for what users hold, so they are never written again. This script shows how
 release 0.1.0 (commit 17aaef9) made them, with a checkout of that commit in RELEASE:
 
-    PYTHONPATH=RELEASE python tests/release/record.py
+    PYTHONPATH=RELEASE python tests/release/record_0_1_0.py
 """
 
 import gzip
@@ -18,7 +18,7 @@ import griffe
 import numpy as np
 import pandas as pd
 import torch
-from cases import COMMANDS, HERE, QUIET, RECIPES, STORED, command_flags, modules
+from cases_0_1_0 import COMMANDS, HERE, QUIET, RECIPES, STORED, command_flags, modules
 
 import torch_rgmp
 from torch_rgmp import RGMPClassifier, load
@@ -27,6 +27,7 @@ from torch_rgmp.graph import Relation
 from torch_rgmp.training.checkpoint import Checkpoint
 from torch_rgmp.training.loop import Trainer
 
+RELEASE = STORED / "0.1.0"
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 2)).round(2)
 Y = np.stack([X[:, 0] > 0, X.sum(1) > 0, X[:, 0] < -0.3], axis=1).astype(int)
@@ -116,9 +117,9 @@ def record_relations():
     classifier = RGMPClassifier(relations=relations, respect_relations=True, channels=4, **QUIET)
     with small_experts():
         classifier.fit(X, Y, label_names=list("abc"))
-    classifier.save(path := STORED / "version-1-relations.safetensors")
+    classifier.save(path := RELEASE / "relations.safetensors")
     classifier, known = load(path, device="cpu"), [["a"], [], ["c"]] * 8
-    torch.save(classifier.model_.state_dict(), STORED / "version-1-state-dict-default.pt")
+    torch.save(classifier.model_.state_dict(), RELEASE / "state-dict-default.pt")
     return {
         "proba": classifier.predict_proba(X).tolist(),
         "tags": classifier.predict_tags(X),
@@ -136,7 +137,7 @@ def record_state_dicts():
             for parameter in module.parameters():  # so that no weight stays at 0 or 1
                 parameter.add_(0.3 * torch.randn_like(parameter))
             stored[name] = {"state": module.state_dict(), "output": module.eval()(*arguments)}
-    torch.save(stored, STORED / "version-1-state-dicts.pt")
+    torch.save(stored, RELEASE / "state-dicts.pt")
 
 
 def fit_until(name, folder, stage=None):
@@ -177,9 +178,9 @@ def record_checkpoints(folder):
 
 if __name__ == "__main__":
     assert torch_rgmp.__version__ == "0.1.0"
-    record_commands(STORED / "version-1-command")  # which refuses to run a second time
+    record_commands(RELEASE / "command")  # which refuses to run a second time
     record_api()
     record_state_dicts()
     expected = {"X": X.tolist(), "y": Y.tolist(), "relations": record_relations()}
-    expected["checkpoints"] = record_checkpoints(STORED / "version-1-checkpoints")
-    (STORED / "version-1-expected.json").write_text(json.dumps(expected) + "\n")
+    expected["checkpoints"] = record_checkpoints(RELEASE / "checkpoints")
+    (RELEASE / "expected.json").write_text(json.dumps(expected) + "\n")

@@ -1,4 +1,4 @@
-"""What `record.py` runs with a release, and the tests run again with today's code."""
+"""What `record_0_1_0.py` runs with a release, and the tests run again with today's code."""
 
 import argparse
 from pathlib import Path
@@ -11,7 +11,7 @@ from torch_rgmp.cli import main
 from torch_rgmp.nn import LabelTransformer, MLPEncoder
 
 HERE = Path(__file__).parent
-STORED = HERE.parent / "estimators" / "stored"
+STORED = HERE / "stored"
 
 QUIET = {"device": "cpu", "verbose": False, "random_state": 0}
 SMALL = {"channels": 4, "max_epochs": 4, "batch_size": 8, "dropout": 0.0, **QUIET}
