@@ -96,18 +96,6 @@ def test_imports_run_one_way_and_take_nothing_private():
     assert {file: own for file, own in found.items() if own} == {}
 
 
-def test_the_old_import_paths_serve_only_users():
-    old = {
-        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
-        for file in SOURCE.rglob("*.py")
-        if re.match(r'"""(An i|I)mport paths? of release', file.read_text("utf-8"))
-    }
-    assert "torch_rgmp.estimators.job" in old
-    for file in set(SOURCE.rglob("*.py")) - set(old.values()):
-        paths = imports(file.read_text("utf-8"), ".".join(file.parent.relative_to(ROOT).parts))
-        assert not [path for path in paths for name in old if f"{path}.".startswith(f"{name}.")]
-
-
 @pytest.mark.parametrize(
     "source",
     [

@@ -1,13 +1,10 @@
 """What `record_0_1_0.py` runs with a release, and the tests run again with today's code."""
 
-import argparse
 from pathlib import Path
-from unittest import mock
 
 import torch
 
 from torch_rgmp import RGMP, LabelGraph, LaMP, LaMPClassifier, RGMPClassifier, RGMPConv
-from torch_rgmp.cli import main
 from torch_rgmp.nn import LabelTransformer, MLPEncoder
 
 HERE = Path(__file__).parent
@@ -43,32 +40,4 @@ def modules():
         "paper": (RGMP(LabelTransformer(2, 3, 4), graph, 4), (rows,)),
         "lifted": (RGMP(MLPEncoder(2, 6), graph, 4, readout="label", residual=True), (rows,)),
         "lamp": (LaMP(2, 3, graph, 4, num_steps=1, encoder_layers=1), (rows,)),
-    }
-
-
-def command_flags():
-    """Each command's arguments, as argparse holds them."""
-    with mock.patch.object(
-        argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
-    ) as parse:
-        main([])
-    parser = parse.call_args.args[0]
-    commands = next(a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
-    return {
-        "rgmp": _flags([action for action in parser._actions if action is not commands]),
-        **{name: _flags(own._actions) for name, own in commands.choices.items()},
-    }
-
-
-def _flags(actions):
-    positional = [action for action in actions if not action.option_strings]
-    return {
-        flag: {
-            "nargs": action.nargs,
-            "choices": action.choices and list(action.choices),
-            "default": action.default,
-            "required": action.required,
-        }
-        for action in actions
-        for flag in action.option_strings or [f"argument {positional.index(action) + 1}"]
     }

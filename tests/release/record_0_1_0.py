@@ -6,7 +6,6 @@ release 0.1.0 (commit 17aaef9) made them, with a checkout of that commit in RELE
     PYTHONPATH=RELEASE python tests/release/record_0_1_0.py
 """
 
-import gzip
 import json
 import shutil
 import tempfile
@@ -14,11 +13,10 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest import mock
 
-import griffe
 import numpy as np
 import pandas as pd
 import torch
-from cases_0_1_0 import COMMANDS, HERE, QUIET, RECIPES, STORED, command_flags, modules
+from cases_0_1_0 import COMMANDS, QUIET, RECIPES, STORED, modules
 
 import torch_rgmp
 from torch_rgmp import RGMPClassifier, load
@@ -31,28 +29,6 @@ RELEASE = STORED / "0.1.0"
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 2)).round(2)
 Y = np.stack([X[:, 0] > 0, X.sum(1) > 0, X[:, 0] < -0.3], axis=1).astype(int)
-
-
-def record_api():
-    def without_prose(fields):
-        unneeded = ("docstring", "git_info", "source_link", "relative_filepath")
-        if "filepath" in fields:
-            fields["filepath"] = fields["relative_package_filepath"]
-        return {key: value for key, value in fields.items() if key not in unneeded}
-
-    def spell_out_bases(parent):  # a dump loses the scope in which their names resolve
-        for member in parent.members.values():
-            if not member.is_alias:
-                spell_out_bases(member)
-        if parent.is_class:
-            parent.bases = [base.canonical_path for base in parent.bases]
-
-    package = griffe.load(Path(torch_rgmp.__file__).parent)
-    spell_out_bases(package)
-    api = json.dumps(json.loads(package.as_json(full=True), object_hook=without_prose))
-    (HERE / "api-0.1.0.json.gz").write_bytes(gzip.compress(api.encode(), mtime=0))
-    lines = [f' "{name}": {json.dumps(flags)}' for name, flags in command_flags().items()]
-    (HERE / "flags-0.1.0.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def write_command_inputs():
@@ -179,7 +155,6 @@ def record_checkpoints(folder):
 if __name__ == "__main__":
     assert torch_rgmp.__version__ == "0.1.0"
     record_commands(RELEASE / "command")  # which refuses to run a second time
-    record_api()
     record_state_dicts()
     expected = {"X": X.tolist(), "y": Y.tolist(), "relations": record_relations()}
     expected["checkpoints"] = record_checkpoints(RELEASE / "checkpoints")

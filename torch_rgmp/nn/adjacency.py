@@ -76,13 +76,6 @@ def plain_edges(
     return Edges(adjacency.flip(0) if reverse else adjacency, edge_type, weight)
 
 
-def typed_edges(
-    adjacency: Adj, edge_type: Tensor | None, x: Tensor
-) -> tuple[Tensor, Tensor | None]:
-    """A plain `edge_index` and `edge_type` for the nodes of `x [..., L, d]`."""
-    return plain_edges(adjacency, edge_type, (x.size(-2), x.size(-2)), 2, reverse=False)[:2]
-
-
 def node_ranks(n_id: Tensor | tuple[Tensor, Tensor], sizes: tuple[int, int], size: int) -> Tensor:
     """`[2, size]`: the original numbers of the sources and of the targets, padded to `size`."""
     sides = (n_id, n_id[: sizes[1]]) if isinstance(n_id, Tensor) else n_id
