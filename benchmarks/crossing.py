@@ -10,7 +10,7 @@ import torch
 from measure import graphed, race
 from report import Rows, caption, machine, markdown, publish, save
 
-from torch_rgmp._optional import installed
+from torch_rgmp._utils.optional import installed
 from torch_rgmp.ops.routes import Layout
 from torch_rgmp.ops.segments import Segments, build_segments, padded_size, whole_tiles
 

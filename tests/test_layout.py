@@ -7,36 +7,39 @@ from importlib.util import resolve_name
 import pytest
 
 import torch_rgmp
-from tests.support import ROOT
+from tests.support import ROOT, python
 
 SOURCE = ROOT / "torch_rgmp"
-ORDER = [
-    "ops",
-    "metrics",
-    "cells",
-    "io",
-    "features",
-    "graph",
-    "datasets",
-    "nn",
-    "training",
-    "jobs",
+# A package inside another has a place of its own, before the one that holds it.
+LAYER = ["ops", "graph", "nn", "metrics", "training"]
+DATA = ["io.cells", "io", "features", "datasets"]
+CLASSIFIERS = [
     "decisions",
-    "experts",
-    "recipes",
     "explain",
+    "estimators.jobs",
+    "estimators.experts",
+    "estimators.recipes",
+    "estimators.storage",
     "estimators",
     "analysis",
     "cli",
 ]
+ORDER = ["_utils", *LAYER, *DATA, *CLASSIFIERS]
+PACKAGES = [name for name in ORDER if "." not in name]
 # Reading a file, scoring and finding a graph must not wait for the kernels' compiler.
-WITHOUT_OPS = {"metrics", "cells", "io", "graph"}
-DOTTED = re.compile(rf"torch_rgmp\.({'|'.join(ORDER)})([.:]\w+)*")
+WITHOUT_OPS = {"metrics", "io.cells", "io", "graph"}
+# `Relation` takes the path of a file, and imports the reader only when it is given one.
+EXCEPTIONS = {"graph/relation.py": ["torch_rgmp.io.read_edge_list is not before graph"]}
+# The folders of tests that cut across the packages.
+ACROSS = ["benchmarks", "cuda", "examples", "release"]
+DOTTED = re.compile(rf"torch_rgmp\.({'|'.join(PACKAGES)})([.:]\w+)*")
 
 
 def imports(source, package):
     """The dotted paths inside torch_rgmp that `source` names, wherever and however it does."""
-    nodes, found, roots = list(ast.walk(ast.parse(source))), set(), {"torch_rgmp"}
+    nodes = list(ast.walk(ast.parse(source)))
+    found = set()
+    roots = {"torch_rgmp"}
     for node in nodes:
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
@@ -58,42 +61,73 @@ def imports(source, package):
     return {path for path in found if path.startswith("torch_rgmp.")}
 
 
+def place_of(path):
+    """The entry of `ORDER` that a dotted path lies in, and the rest of the path."""
+    _, first, *rest = path.split(".")
+    first = torch_rgmp._HOMES.get(first, first)
+    if rest and f"{first}.{rest[0]}" in ORDER:
+        return f"{first}.{rest[0]}", rest[1:]
+    return first, rest
+
+
 def faults(source, package):
     """What is wrong with the imports of a file in `package`, such as "torch_rgmp.ops.cpu"."""
-    own, found = [*package.split("."), None][1], []
-    for path in sorted(imports(source, package)):
-        _, target, *rest = path.split(".")
-        target = torch_rgmp._HOMES.get(target, target)
-        if target == own or target.startswith("_"):  # the root's private modules serve all
+    home, _ = place_of(package)
+    allowed = ORDER[: ORDER.index(home)]
+    if home in WITHOUT_OPS:
+        allowed.remove("ops")
+    found = []
+    for path in sorted(imports(source, package) - {"torch_rgmp.__version__"}):
+        target, rest = place_of(path)
+        if target == home:
             continue
-        allowed = ORDER[: ORDER.index(own)] if own else []
-        if target not in allowed or (target == "ops" and own in WITHOUT_OPS):
-            found.append(f"{path} is not above {own}")
+        if target not in allowed:
+            found.append(f"{path} is not before {home}")
         elif any(re.match("_[^_]", part) for part in rest):
             found.append(f"{path} is private to {target}")
     return found
 
 
-def test_every_package_has_a_place():
-    inner = [file.relative_to(SOURCE) for file in SOURCE.rglob("*.py")]
-    assert sorted({file.parts[0] for file in inner if len(file.parts) > 1}) == sorted(ORDER)
-    assert all(file.name.startswith("_") for file in SOURCE.glob("*.py"))
+def folders_with_code(root):
+    inner = [file.relative_to(root) for file in root.rglob("*.py")]
+    return sorted({file.parts[0] for file in inner if len(file.parts) > 1})
+
+
+def test_every_package_has_a_place_and_nothing_is_loose():
+    assert folders_with_code(SOURCE) == sorted(PACKAGES)
+    assert [file.name for file in SOURCE.glob("*.py")] == ["__init__.py"]
+
+
+def test_the_tests_folders_mirror_the_packages():
+    assert folders_with_code(ROOT / "tests") == sorted(PACKAGES + ACROSS)
+    for package in PACKAGES:
+        inner = folders_with_code(ROOT / "tests" / package)
+        assert set(inner) <= set(folders_with_code(SOURCE / package))
 
 
 def test_the_manual_lists_them_in_this_order():
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
-    assert re.findall(r"^\| `(\w+)` \|", page.partition("\n## ")[0], re.M) == ORDER
+    listed = re.findall(r"^\|[^|]*\| `([\w/]+)` \|", page.partition("\n## ")[0], re.M)
+    assert [name.replace("/", ".") for name in listed] == ORDER
 
 
 def test_imports_run_one_way_and_take_nothing_private():
-    found = {
-        str(file.relative_to(ROOT)): faults(
-            file.read_text("utf-8"), ".".join(file.parent.relative_to(ROOT).parts)
-        )
-        for file in SOURCE.rglob("*.py")
-        if file != SOURCE / "__init__.py"  # which offers the names of all, lazily
-    }
-    assert {file: own for file, own in found.items() if own} == {}
+    found = {}
+    for file in SOURCE.glob("*/**/*.py"):
+        package = ".".join(file.parent.relative_to(ROOT).parts)
+        wrong = faults(file.read_text("utf-8"), package)
+        if wrong:
+            found[file.relative_to(SOURCE).as_posix()] = wrong
+    assert found == EXCEPTIONS
+
+
+def test_the_layer_loads_nothing_of_the_other_wings():
+    program = """
+import sys
+from torch_rgmp import RGMPConv, graph, metrics, nn, training
+print(*{name.split(".")[1] for name in sys.modules if name.startswith("torch_rgmp.")})
+"""
+    assert set(python("-c", program).stdout.split()) == {"_utils", *LAYER}
 
 
 @pytest.mark.parametrize(
@@ -111,10 +145,23 @@ def test_imports_run_one_way_and_take_nothing_private():
         "importlib.import_module('torch_rgmp.cli')",
         "import_module('..cli', __package__)",
         "from torch_rgmp.renamed import anything",
-        "from torch_rgmp.features._scaler import Scaled",
-        "from torch_rgmp.features import _scaler",
+        "from torch_rgmp.graph._select import anything",
+        "from torch_rgmp.graph import _select",
         "from ..graph.phi import _helper",
     ],
 )
 def test_every_form_of_import_is_seen(source):
     assert faults(source, "torch_rgmp.nn")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from torch_rgmp.estimators import RGMPClassifier",
+        "from torch_rgmp.estimators import storage",
+        "from torch_rgmp.estimators.recipes import RECIPES",
+        "from torch_rgmp.estimators.jobs._job import Job",
+    ],
+)
+def test_the_order_holds_inside_a_package_too(source):
+    assert faults(source, "torch_rgmp.estimators.experts")

@@ -12,10 +12,10 @@ from sklearn.metrics import average_precision_score
 from studies.data import Data
 from studies.results import Scores
 from torch_rgmp import RGMPClassifier, audit
-from torch_rgmp.experts import fit_experts
+from torch_rgmp.estimators.experts import fit_experts
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes import DefaultRecipe
 from torch_rgmp.features import Features, row_groups
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes import DefaultRecipe
 from torch_rgmp.training.data import Labelled
 
 _REMOVED, _ADDED = 0.1, 0.05  # as shares of the true tags; the added ones fall on any absent cell

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from studies.data import Data
 from studies.results import Scores
 from torch_rgmp import RGMPClassifier, metrics
-from torch_rgmp.experts import Network
+from torch_rgmp.estimators.experts import Network
 from torch_rgmp.features import Scaled
 from torch_rgmp.training import TrainConfig, predict_proba, train
 

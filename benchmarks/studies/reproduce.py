@@ -17,8 +17,8 @@ from studies.recipe import rewired
 from studies.results import F1S, Results, Scores, single_threshold, under_rules
 from torch_rgmp import LabelGraph, LaMP, LaMPClassifier, RGMPClassifier
 from torch_rgmp.estimators import DecisionRules
+from torch_rgmp.estimators.recipes._lamp import narrow_defaults
 from torch_rgmp.features import FeatureScaler, Scaled
-from torch_rgmp.recipes._lamp import narrow_defaults
 from torch_rgmp.training import TrainConfig, predict_proba, train
 
 _START = {"percentiles": (5, 95), "learning_rate": 1e-3, "channels": 64, "composition": "mult"}

@@ -10,14 +10,14 @@ import pandas as pd
 import pytest
 
 from tests.support import ROOT
-from torch_rgmp._atomic import atomic_path
+from torch_rgmp._utils.atomic import atomic_path
 from torch_rgmp.io import write_table
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals, modes and limits")
 
 WRITER = """
 import sys
-from torch_rgmp._atomic import atomic_path
+from torch_rgmp._utils.atomic import atomic_path
 with atomic_path(sys.argv[1]) as draft:
     draft.write_text("half")
     print(flush=True)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from torch_rgmp import RGMPClassifier
-from torch_rgmp.experts import NetworkBag
+from torch_rgmp.estimators.experts import NetworkBag
 from torch_rgmp.metrics import METRICS
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import torch_rgmp
 from torch_rgmp import metrics
-from torch_rgmp._messages import argument, option, spelled_as
+from torch_rgmp._utils.messages import argument, option, spelled_as
 from torch_rgmp.cli import _options, graph
 
 ENV = os.environ | {"PYTHONPATH": str(Path(torch_rgmp.__file__).parents[1])}

@@ -7,8 +7,8 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.neighbors import KNeighborsClassifier
 
 from torch_rgmp import RGMPClassifier, RGMPRefiner, compare, load
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes import RECIPES
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes import RECIPES
 from torch_rgmp.training.data import Labelled
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torch_rgmp import RGMPClassifier
-from torch_rgmp.recipes import RECIPES
+from torch_rgmp.estimators.recipes import RECIPES
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,8 @@ from sklearn.metrics import matthews_corrcoef
 from torch_geometric.data import Batch
 
 from tests.support import toy
-from torch_rgmp import LabelGraph, _labels, io
+from torch_rgmp import LabelGraph, io
+from torch_rgmp._utils import labels as label_forms
 from torch_rgmp.graph import Relation, phi_coefficients
 
 NAMES = ["a", "b", "c", "d", "e"]
@@ -68,7 +69,7 @@ def test_top_k_equals_brute_force(rows, labels, k, gaps):
     phi = phi_coefficients(y)
     np.fill_diagonal(phi, 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_labels, "_CELLS_PER_CHUNK", 200)
+        patch.setattr(label_forms, "_CELLS_PER_CHUNK", 200)
         graph = LabelGraph.from_labels(y, top_k=k)
     for kind, strength in enumerate([phi, -phi]):
         best = np.argsort(-strength, axis=1, kind="stable")[:, :k]

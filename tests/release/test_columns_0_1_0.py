@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from tests.release.cases_0_1_0 import STORED
 from torch_rgmp import load
-from torch_rgmp.estimators._migrations.columns import from_version_1
+from torch_rgmp.estimators.storage._migrations.columns import from_version_1
 from torch_rgmp.features import Features, FileLayout, _text
 
 RELEASE = STORED / "0.1.0"

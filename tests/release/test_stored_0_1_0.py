@@ -12,7 +12,7 @@ import torch
 from tests.release.cases_0_1_0 import COMMANDS, RECIPES, STORED, modules
 from torch_rgmp import load
 from torch_rgmp.cli import main
-from torch_rgmp.experts import EXPERTS
+from torch_rgmp.estimators.experts import EXPERTS
 
 RELEASE = STORED / "0.1.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())

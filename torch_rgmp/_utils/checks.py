@@ -4,7 +4,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from torch_rgmp._messages import argument
+from torch_rgmp._utils.messages import argument
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

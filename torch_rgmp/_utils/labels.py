@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._frames import as_pandas
-from torch_rgmp._messages import listing
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.messages import listing
 
 _CELLS_PER_CHUNK = 1 << 21
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)

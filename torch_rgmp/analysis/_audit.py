@@ -11,17 +11,17 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._frames import as_pandas
-from torch_rgmp._labels import label_matrix
-from torch_rgmp._typing import Labels, Numbers, RandomState, Rows
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.labels import label_matrix
+from torch_rgmp._utils.typing import Labels, Numbers, RandomState, Rows
 from torch_rgmp.analysis._context import Context
 from torch_rgmp.analysis._second_opinion import MISSING, WRONG, cell_logits
 from torch_rgmp.estimators import RGMPClassifier
-from torch_rgmp.experts import fit_experts
+from torch_rgmp.estimators.experts import fit_experts
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes import DefaultRecipe
 from torch_rgmp.features import Features, row_groups
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes import DefaultRecipe
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import seeded
 

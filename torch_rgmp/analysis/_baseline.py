@@ -9,7 +9,7 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from torch_rgmp._typing import Rows
+from torch_rgmp._utils.typing import Rows
 from torch_rgmp.estimators import DecisionRules, LaMPClassifier, RGMPClassifier
 from torch_rgmp.features import Features, FeatureScaler, row_groups
 from torch_rgmp.metrics import scores

@@ -12,11 +12,11 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_consistent_length
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._frames import as_pandas
-from torch_rgmp._labels import from_tensor, label_matrix
-from torch_rgmp._messages import CellWarning, option
-from torch_rgmp._typing import Labels, Numbers, Rows
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.labels import from_tensor, label_matrix
+from torch_rgmp._utils.messages import CellWarning, option
+from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.analysis._baseline import LinearBaseline
 from torch_rgmp.analysis._comparison import Comparison
 from torch_rgmp.analysis._intervals import estimate, replicates

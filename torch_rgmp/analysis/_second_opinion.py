@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._labels import row_chunks
+from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp.analysis._context import LOGIT_SCALE, Context
 from torch_rgmp.training import TrainConfig, train
 from torch_rgmp.training.runtime import seeded

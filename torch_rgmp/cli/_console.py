@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch_rgmp._messages import CellWarning, printable
+from torch_rgmp._utils.messages import CellWarning, printable
 
 
 class Console:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from torch_rgmp import __version__
-from torch_rgmp._messages import spelled_as
+from torch_rgmp._utils.messages import spelled_as
 from torch_rgmp.cli import audit, compare, evaluate, explain, fit, graph, predict, refine
 from torch_rgmp.cli._console import Console
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torch_rgmp._checks import check_choice
+from torch_rgmp._utils.checks import check_choice
 from torch_rgmp.cli._new_file import NewFile
 from torch_rgmp.cli._options import (
     EXPERT_OPTIONS,

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import tags_of, warn_of_unseen
-from torch_rgmp._names import are_numbered
-from torch_rgmp._typing import Labels, Matrix, Rows
+from torch_rgmp._utils.labels import tags_of, warn_of_unseen
+from torch_rgmp._utils.names import are_numbered
+from torch_rgmp._utils.typing import Labels, Matrix, Rows
 from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, given
 from torch_rgmp.features import ROW_NUMBERS, Features
 from torch_rgmp.io import Dataset, ReadError, read, read_batches

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_rgmp._atomic import atomic_path
-from torch_rgmp._messages import printable
-from torch_rgmp._optional import require
+from torch_rgmp._utils.atomic import atomic_path
+from torch_rgmp._utils.messages import printable
+from torch_rgmp._utils.optional import require
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._typing import Rows
+from torch_rgmp._utils.typing import Rows
 from torch_rgmp.estimators.base import MultiLabelClassifier
 from torch_rgmp.metrics.ranking import likeliest_first, top_labels
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from torch_rgmp._names import NameIndex
+from torch_rgmp._utils.names import NameIndex
 from torch_rgmp.features import TableEncoder
 from torch_rgmp.io import Dataset
 

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._messages import listing, shorten
-from torch_rgmp._names import NameIndex, are_numbered
-from torch_rgmp._typing import Matrix
-from torch_rgmp.cells import clean, to_number
+from torch_rgmp._utils.messages import listing, shorten
+from torch_rgmp._utils.names import NameIndex, are_numbered
+from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._new_file import about
 from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, data_files, given
 from torch_rgmp.features import Features, FileLayout, score_columns
 from torch_rgmp.io import Dataset, is_label_file, read, read_tag_names
+from torch_rgmp.io.cells import clean, to_number
 
 
 class TrainingFile(NamedTuple):

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     """Write a line for each suspect, with the row's own text and tags."""
     check_output(args.output, _options.data_inputs(args), TABLES)
 
-    from torch_rgmp._labels import tags_of
+    from torch_rgmp._utils.labels import tags_of
     from torch_rgmp.analysis import audit
     from torch_rgmp.cli._models import training_params
     from torch_rgmp.cli._sheet import beside, joiner_for, leading_columns, with_texts_kept

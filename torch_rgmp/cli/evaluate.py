@@ -2,7 +2,7 @@
 
 import argparse
 
-from torch_rgmp._messages import listing
+from torch_rgmp._utils.messages import listing
 from torch_rgmp.cli import _options
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._output import TABLES, check_output, print_json, print_records, print_table
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     import numpy as np
     import pandas as pd
 
-    from torch_rgmp._labels import aligned_labels, widened
+    from torch_rgmp._utils.labels import aligned_labels, widened
     from torch_rgmp.cli._models import saved_classifier
     from torch_rgmp.cli._new_file import NewFile, about
     from torch_rgmp.cli._sheet import beside, joiner_for, leading_columns, with_texts_kept

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from torch_rgmp._messages import printable
+from torch_rgmp._utils.messages import printable
 from torch_rgmp.cli import _options
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._output import PICTURES, check_output, print_json, write_picture
@@ -75,7 +75,7 @@ def _find_row(file: "NewFile", args: argparse.Namespace) -> tuple[Any, Any]:
 
 
 def _true_labels(file: "NewFile", args: argparse.Namespace) -> list[str]:
-    from torch_rgmp._labels import aligned_labels
+    from torch_rgmp._utils.labels import aligned_labels
 
     _, y, data = file.labelled()
     y = aligned_labels(y, file.label_names, extra=False)

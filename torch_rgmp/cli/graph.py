@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_rgmp._atomic import atomic_path
-from torch_rgmp._messages import printable
-from torch_rgmp._optional import require
+from torch_rgmp._utils.atomic import atomic_path
+from torch_rgmp._utils.messages import printable
+from torch_rgmp._utils.optional import require
 from torch_rgmp.cli import _options, _output
 from torch_rgmp.cli._console import Console
 
@@ -77,7 +77,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _stored(args: argparse.Namespace) -> "LabelGraph":
-    from torch_rgmp.estimators import model_file
+    from torch_rgmp.estimators.storage import model_file
 
     building = ("labels", "min_count", *_options.GRAPH_OPTIONS, *_options.RELATION_OPTIONS)
     _options.refuse(args, building, f"applies to a data file, but {args.data} is a model")
@@ -89,8 +89,8 @@ def _stored(args: argparse.Namespace) -> "LabelGraph":
 def _found(args: argparse.Namespace) -> "LabelGraph":
     from torch_rgmp.cli._models import declared_relations
     from torch_rgmp.cli._training_file import read_with_labels
+    from torch_rgmp.estimators.recipes import DefaultRecipe
     from torch_rgmp.graph import LabelGraph
-    from torch_rgmp.recipes import DefaultRecipe
 
     data = read_with_labels(args)
     options = _options.given(args, _options.GRAPH_OPTIONS) or {"top_k": DefaultRecipe.top_k}

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from types import ModuleType
 
-from torch_rgmp._optional import require
+from torch_rgmp._utils.optional import require
 from torch_rgmp.datasets import _registry
 
 _RETRIES = 2  # pooch waits 1 s and then 2 s, which outlasts a dropped connection

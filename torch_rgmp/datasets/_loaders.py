@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._optional import require
+from torch_rgmp._utils.optional import require
 from torch_rgmp.datasets._benchmark import (
     Benchmark,
     Split,

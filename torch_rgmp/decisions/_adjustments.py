@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from torch_rgmp._labels import row_chunks
+from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp.decisions._constraints import Constraints
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from torch_rgmp._checks import check_number
-from torch_rgmp._messages import argument
+from torch_rgmp._utils.checks import check_number
+from torch_rgmp._utils.messages import argument
 
 # Even steps of the logit, so that they are fine near 1, where high precisions are decided.
 _THRESHOLDS = np.unique(special.expit(np.arange(-5, 13, 0.05)).round(6))

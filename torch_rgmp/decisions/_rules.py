@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from torch_rgmp._checks import check_choice
-from torch_rgmp._labels import from_tensor, label_matrix, row_chunks
-from torch_rgmp._messages import argument
-from torch_rgmp._typing import Labels, Numbers
+from torch_rgmp._utils.checks import check_choice
+from torch_rgmp._utils.labels import from_tensor, label_matrix, row_chunks
+from torch_rgmp._utils.messages import argument
+from torch_rgmp._utils.typing import Labels, Numbers
 from torch_rgmp.decisions._precision import PrecisionRules
 from torch_rgmp.metrics.sweep import METRICS, THRESHOLDS, Sweep, f1
 

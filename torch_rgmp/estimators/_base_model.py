@@ -13,9 +13,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import has_fit_parameter
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._typing import Numbers, RandomState, Rows
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.typing import Numbers, RandomState, Rows
 from torch_rgmp.features import Features, row_groups, score_matrix
 
 _METHODS = ("predict_proba", "decision_function", "predict")

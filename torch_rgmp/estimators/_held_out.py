@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from torch_rgmp._labels import row_chunks
+from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp.decisions import Adjustments, DecisionRules, PrecisionRules
-from torch_rgmp.jobs import Job
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes import Trained
 from torch_rgmp.metrics import METRICS, evaluate
 from torch_rgmp.metrics.sweep import THRESHOLDS
-from torch_rgmp.recipes import Trained
 from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.predict import logit_batches
 

@@ -10,13 +10,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from torch_rgmp._frames import as_pandas
-from torch_rgmp._typing import Device, Labels, Numbers, RandomState, Rows
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.typing import Device, Labels, Numbers, RandomState, Rows
 from torch_rgmp.estimators._base_model import fit_with_held_out, groups_of, scores_of
+from torch_rgmp.estimators.recipes import RECIPES, Recipe
 from torch_rgmp.estimators.rgmp import GraphClassifier
 from torch_rgmp.features import Features, FileLayout, score_columns, score_matrix
 from torch_rgmp.graph import LabelGraph, Relation
-from torch_rgmp.recipes import RECIPES, Recipe
 
 
 class RGMPRefiner(GraphClassifier):

@@ -16,9 +16,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._frames import as_pandas, has_no_rows, in_order_of
-from torch_rgmp._labels import (
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.frames import as_pandas, has_no_rows, in_order_of
+from torch_rgmp._utils.labels import (
     aligned_labels,
     from_tensor,
     label_matrix,
@@ -26,8 +26,8 @@ from torch_rgmp._labels import (
     widened,
     with_unseen_tags,
 )
-from torch_rgmp._messages import argument, listing
-from torch_rgmp._typing import (
+from torch_rgmp._utils.messages import argument, listing
+from torch_rgmp._utils.typing import (
     Device,
     FilePath,
     History,
@@ -38,14 +38,14 @@ from torch_rgmp._typing import (
     Rows,
 )
 from torch_rgmp.decisions import Adjustments, DecisionRules
-from torch_rgmp.estimators import model_file
 from torch_rgmp.estimators._held_out import assess
+from torch_rgmp.estimators.jobs import CheckpointFolder, Job
+from torch_rgmp.estimators.recipes import Recipe
+from torch_rgmp.estimators.storage import model_file
 from torch_rgmp.features import Features, row_groups
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import CheckpointFolder, Job
 from torch_rgmp.metrics import METRICS, evaluate, scores
 from torch_rgmp.metrics.ranking import likeliest_first
-from torch_rgmp.recipes import Recipe
 from torch_rgmp.training import distributed
 from torch_rgmp.training.batches import is_one_graph
 from torch_rgmp.training.data import Labelled

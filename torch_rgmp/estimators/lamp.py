@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_rgmp._typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
+from torch_rgmp._utils.typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
 from torch_rgmp.estimators.base import MultiLabelClassifier
+from torch_rgmp.estimators.recipes import RECIPES, Recipe
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import LaMPTrace
-from torch_rgmp.recipes import RECIPES, Recipe
 from torch_rgmp.training.batches import count_rows, taker
 from torch_rgmp.training.predict import device_of
 

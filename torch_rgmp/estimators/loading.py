@@ -5,15 +5,15 @@ import os
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from torch_rgmp._messages import argument
-from torch_rgmp._typing import Device, FilePath
+from torch_rgmp._utils.messages import argument
+from torch_rgmp._utils.typing import Device, FilePath
 from torch_rgmp.decisions import DecisionRules
-from torch_rgmp.estimators import model_file
 from torch_rgmp.estimators._refiner import RGMPRefiner
 from torch_rgmp.estimators.lamp import LaMPClassifier
+from torch_rgmp.estimators.recipes import RECIPES
 from torch_rgmp.estimators.rgmp import RGMPClassifier
+from torch_rgmp.estimators.storage import model_file
 from torch_rgmp.features import Features
-from torch_rgmp.recipes import RECIPES
 from torch_rgmp.training.runtime import pick_device, seeded
 
 Classifier = RGMPClassifier | LaMPClassifier | RGMPRefiner

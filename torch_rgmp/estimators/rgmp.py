@@ -8,13 +8,13 @@ import pandas as pd
 from torch import nn
 from torch_geometric.data.data import BaseData
 
-from torch_rgmp._typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
+from torch_rgmp._utils.typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
 from torch_rgmp.decisions import Adjustments, Constraints
 from torch_rgmp.estimators.base import MultiLabelClassifier
+from torch_rgmp.estimators.recipes import Recipe, rgmp_recipe
 from torch_rgmp.explain import Explanation, explain_row
 from torch_rgmp.features import FeatureScaler, RowParts
 from torch_rgmp.graph import LabelGraph, Relation
-from torch_rgmp.recipes import Recipe, rgmp_recipe
 
 
 class GraphClassifier(MultiLabelClassifier):

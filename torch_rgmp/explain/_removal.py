@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor, nn
 
-from torch_rgmp._messages import CellWarning
+from torch_rgmp._utils.messages import CellWarning
 from torch_rgmp.features import RowParts
 from torch_rgmp.nn.fixed_graph import FixedGraph
 from torch_rgmp.training.batches import inputs_for

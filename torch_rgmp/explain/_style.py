@@ -5,8 +5,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from torch_rgmp._messages import printable
-from torch_rgmp._optional import require
+from torch_rgmp._utils.messages import printable
+from torch_rgmp._utils.optional import require
 
 BLUE, VERMILION, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
 BLACK, GREY = "#000000", "#BBBBBB"

@@ -11,8 +11,8 @@ import torch
 from scipy import sparse
 from torch import nn
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._typing import Numbers, Rows, Sparse
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.typing import Numbers, Rows, Sparse
 from torch_rgmp.explain._removal import PART_FIELDS, decode_on, part_effects
 from torch_rgmp.features import RowParts
 from torch_rgmp.graph import LabelGraph

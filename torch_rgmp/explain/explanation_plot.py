@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._checks import check_count
+from torch_rgmp._utils.checks import check_count
 from torch_rgmp.explain import _style
 from torch_rgmp.explain._pairs import pairs_of
 from torch_rgmp.explain._ring import draw_edge, ring_order

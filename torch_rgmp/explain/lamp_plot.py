@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._labels import from_tensor
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp.explain import _style
 from torch_rgmp.nn import LaMPTrace
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import ones_at
-from torch_rgmp._names import NameIndex, tidy
-from torch_rgmp.cells import TRUTH, Cell, as_text, map_distinct, to_code
+from torch_rgmp._utils.labels import ones_at
+from torch_rgmp._utils.names import NameIndex, tidy
 from torch_rgmp.features._column import Column, cells_of, warn_of_cells
+from torch_rgmp.io.cells import TRUTH, Cell, as_text, map_distinct, to_code
 
 _MOST_LEVELS = 30_000  # as many features as a column of text may have
 _SEPARATORS = "|;,"

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._messages import CellWarning, option, shorten
-from torch_rgmp.cells import Cell, are_rare, clean
+from torch_rgmp._utils.messages import CellWarning, option, shorten
+from torch_rgmp.io.cells import Cell, are_rare, clean
 
 Block: TypeAlias = np.ndarray | sparse.spmatrix
 

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from torch_rgmp._labels import from_tensor, row_chunks
-from torch_rgmp._typing import Matrix, Numbers
+from torch_rgmp._utils.labels import from_tensor, row_chunks
+from torch_rgmp._utils.typing import Matrix, Numbers
 from torch_rgmp.features._scaler import FeatureScaler
 
 _ROUNDS = 16  # of sorting; two short texts that differ in a word meet in a third of them

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._messages import option
-from torch_rgmp.cells import DateFormat, as_text, is_missing
+from torch_rgmp._utils.messages import option
 from torch_rgmp.features._column import Column, are_slips, cell_message, cells_of, handle_strays
 from torch_rgmp.features._numbers import centre_and_spread, standardise
+from torch_rgmp.io.cells import DateFormat, as_text, is_missing
 
 _SECONDS_A_DAY = 86_400
 _DAYS_A_YEAR = 365.2425

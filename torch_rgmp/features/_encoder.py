@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from torch_rgmp._messages import listing, shorten
-from torch_rgmp._names import NameIndex
+from torch_rgmp._utils.messages import listing, shorten
+from torch_rgmp._utils.names import NameIndex
 from torch_rgmp.features._categories import CategoryColumn, SetColumn
 from torch_rgmp.features._column import Column, IdColumn, IgnoredColumn
 from torch_rgmp.features._dates import DateColumn

@@ -12,11 +12,11 @@ from scipy import sparse
 from sklearn.utils import check_array
 from torch_geometric.data.data import BaseData
 
-from torch_rgmp._frames import as_pandas, has_no_rows
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._messages import argument, listing
-from torch_rgmp._names import NameIndex, are_numbered
-from torch_rgmp._typing import Matrix, Rows
+from torch_rgmp._utils.frames import as_pandas, has_no_rows
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.messages import argument, listing
+from torch_rgmp._utils.names import NameIndex, are_numbered
+from torch_rgmp._utils.typing import Matrix, Rows
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._numbers import NumberColumn, is_sparse
 from torch_rgmp.features._pretrained import TextEncoder

@@ -6,8 +6,13 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from torch_rgmp._messages import option
-from torch_rgmp.cells import (
+from torch_rgmp._utils.messages import option
+from torch_rgmp.features._categories import levels_in, separator_of
+from torch_rgmp.features._column import cell_message, cells_of
+from torch_rgmp.features._dates import has_date_dtype
+from torch_rgmp.features._numbers import has_number_dtype, usual_unit
+from torch_rgmp.features._text import tokenize
+from torch_rgmp.io.cells import (
     BOOLEANS,
     Cell,
     are_rare,
@@ -18,11 +23,6 @@ from torch_rgmp.cells import (
     is_number,
     split_unit,
 )
-from torch_rgmp.features._categories import levels_in, separator_of
-from torch_rgmp.features._column import cell_message, cells_of
-from torch_rgmp.features._dates import has_date_dtype
-from torch_rgmp.features._numbers import has_number_dtype, usual_unit
-from torch_rgmp.features._text import tokenize
 
 _ID_WORDS = {"id", "uid", "uuid", "guid"}
 _ID_NAMES = {"index", "idx", "key", "row", "rowid", "docid", "unnamed 0", "index level 0"}

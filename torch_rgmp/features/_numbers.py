@@ -11,17 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from torch_rgmp._messages import option, shorten
-from torch_rgmp.cells import (
-    Cell,
-    is_ambiguous,
-    is_missing,
-    map_distinct,
-    noted_decimals,
-    shown_decimal,
-    split_unit,
-    to_number,
-)
+from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp.features._column import (
     Block,
     Column,
@@ -30,6 +20,16 @@ from torch_rgmp.features._column import (
     cells_of,
     handle_strays,
     warn_of_cells,
+)
+from torch_rgmp.io.cells import (
+    Cell,
+    is_ambiguous,
+    is_missing,
+    map_distinct,
+    noted_decimals,
+    shown_decimal,
+    split_unit,
+    to_number,
 )
 
 _CLIP = 4.0  # standard deviations; an outlier would otherwise outweigh a row's whole text

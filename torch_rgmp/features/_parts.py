@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._typing import Matrix
-from torch_rgmp.cells import as_text
+from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.features._column import cells_of
 from torch_rgmp.features._features import Features
 from torch_rgmp.features._text import texts_of, without_word, words_of
+from torch_rgmp.io.cells import as_text
 
 _MOST_PARTS = 5000  # each costs a prediction; a longer row is explained by its first ones
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from torch_rgmp._messages import option
-from torch_rgmp._optional import require
+from torch_rgmp._utils.messages import option
+from torch_rgmp._utils.optional import require
 
 _WINDOW = 256  # tokens; sentence encoders are trained on no more, and cost grows as its square
 _MOST_WINDOWS = 16  # of one text

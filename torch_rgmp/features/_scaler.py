@@ -8,8 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from torch_rgmp._labels import row_chunks
-from torch_rgmp._typing import Matrix, Sparse
+from torch_rgmp._utils.labels import row_chunks
+from torch_rgmp._utils.typing import Matrix, Sparse
 from torch_rgmp.ops.blocks import csr_rows
 
 # Features count as words if there are at least this many, and at most this fraction is not zero.

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._frames import as_pandas
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._messages import listing, shorten
-from torch_rgmp._names import are_numbered
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.messages import listing, shorten
+from torch_rgmp._utils.names import are_numbered
 
 
 def score_columns(columns: Sequence[object], labels: Sequence[str]) -> list[str] | None:

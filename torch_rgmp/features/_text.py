@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
-from torch_rgmp.cells import as_text
 from torch_rgmp.features._column import Column, cells_of
+from torch_rgmp.io.cells import as_text
 
 _MOST_TERMS = 30_000  # bounds the first layer of a network, and the model file
 # From this many rows on, a term that is in only one of them is more noise than signal.

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._messages import CellWarning, argument, listing
-from torch_rgmp._typing import Matrix
+from torch_rgmp._utils.messages import CellWarning, argument, listing
+from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._pretrained import TextEncoder, shifted_tokens
 from torch_rgmp.features._text import TextColumn, texts_of

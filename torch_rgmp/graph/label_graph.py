@@ -12,10 +12,10 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._labels import label_matrix
-from torch_rgmp._optional import require
-from torch_rgmp._typing import Labels
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.labels import label_matrix
+from torch_rgmp._utils.optional import require
+from torch_rgmp._utils.typing import Labels
 from torch_rgmp.graph import select
 from torch_rgmp.graph.relation import Relation
 

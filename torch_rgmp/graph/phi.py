@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from torch_rgmp._labels import label_matrix, row_chunks, split_missing
-from torch_rgmp._memory import check_fits
+from torch_rgmp._utils.labels import label_matrix, row_chunks, split_missing
+from torch_rgmp._utils.memory import check_fits
 
 
 def phi_blocks(y: sparse.csr_array) -> Iterator[tuple[int, np.ndarray]]:

@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._checks import check_choice
-from torch_rgmp.io import read_edge_list
+from torch_rgmp._utils.checks import check_choice
 
 _HEADERS = [
     ["source", "target"],
@@ -114,6 +113,8 @@ def _between_labels(
 
 
 def _read_file(path: str | os.PathLike[str]) -> list[list[str]]:
+    from torch_rgmp.io import read_edge_list  # here, so that the layer loads no reader
+
     rows = read_edge_list(path)
     header = [cell.lower() for cell in rows[0]] if rows else []
     if header[::-1] in _HEADERS:

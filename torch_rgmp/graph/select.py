@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from torch_rgmp._labels import split_missing
-from torch_rgmp._memory import check_fits
-from torch_rgmp._messages import argument, option
+from torch_rgmp._utils.labels import split_missing
+from torch_rgmp._utils.memory import check_fits
+from torch_rgmp._utils.messages import argument, option
 from torch_rgmp.graph.phi import phi_blocks
 
 Pairs = tuple[np.ndarray, np.ndarray]  # [2, P] labels, [P] phi

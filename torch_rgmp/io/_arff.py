@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import ones_at
-from torch_rgmp._messages import option, shorten
-from torch_rgmp.cells import TRUTH, parse_java_dates
+from torch_rgmp._utils.labels import ones_at
+from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp.io import _limits
 from torch_rgmp.io._arff_syntax import Attribute, parse
 from torch_rgmp.io._hierarchy import Hierarchy
 from torch_rgmp.io._label_columns import label_columns
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Dataset, Options, first_invalid_label, label_matrix
+from torch_rgmp.io.cells import TRUTH, parse_java_dates
 
 
 def read_arff(source: Source, options: Options) -> Dataset:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from torch_rgmp._messages import option, shorten
+from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp.io._hierarchy import Hierarchy
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Matrix

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from torch_rgmp._messages import option
+from torch_rgmp._utils.messages import option
 from torch_rgmp.io import _limits
 from torch_rgmp.io._grid import (
     SAMPLE_ROWS,

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from torch_rgmp.cells import Cell
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io.cells import Cell
 
 TEXT, TAGS = "text", "labels"
 # A comma or semicolon after a tag separates it from what follows.

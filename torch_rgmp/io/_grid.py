@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice, tee
 
-from torch_rgmp._messages import option, shorten
-from torch_rgmp._names import fold, tidy
-from torch_rgmp.cells import Cell, as_text, is_number
+from torch_rgmp._utils.messages import option, shorten
+from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.io import _limits
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Block, NoRowsError, Options
+from torch_rgmp.io.cells import Cell, as_text, is_number
 
 Row = tuple[int, list[Cell]]
 

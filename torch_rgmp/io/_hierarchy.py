@@ -1,6 +1,6 @@
 """The hierarchical attribute of Clus' ARFF: its terms, and those that a row implies."""
 
-from torch_rgmp._messages import shorten
+from torch_rgmp._utils.messages import shorten
 
 _ROOT, _NO_TERMS = "root", "none"
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._messages import listing
-from torch_rgmp._names import NameIndex, are_numbered
+from torch_rgmp._utils.messages import listing
+from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp.io._label_columns import label_order
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table import TableReading

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from torch_rgmp._messages import shorten
-from torch_rgmp._names import fold, tidy
-from torch_rgmp.cells import Cell, clean
+from torch_rgmp._utils.messages import shorten
+from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.io import _limits
 from torch_rgmp.io._grid import names_a_column
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._tags import are_flags
 from torch_rgmp.io._types import Block, NoRowsError, Options
+from torch_rgmp.io.cells import Cell, clean
 
 _NOT_SPACE = re.compile(r"\S")
 

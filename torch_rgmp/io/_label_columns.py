@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from torch_rgmp._messages import listing, option, shorten
-from torch_rgmp._names import NameIndex, are_numbered
+from torch_rgmp._utils.messages import listing, option, shorten
+from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp.io._source import Source
 
 

@@ -5,8 +5,8 @@ import re
 
 from scipy import sparse
 
-from torch_rgmp._labels import ones_at
-from torch_rgmp._messages import option, shorten
+from torch_rgmp._utils.labels import ones_at
+from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp.io import _limits
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Dataset, Options, label_matrix

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from torch_rgmp._messages import listing, option, shorten
+from torch_rgmp._utils.messages import listing, option, shorten
 from torch_rgmp.io import _limits
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Dataset, Matrix, Options, first_invalid_label, label_matrix

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from torch_rgmp._names import tidy
-from torch_rgmp._optional import require
-from torch_rgmp.cells import clean
+from torch_rgmp._utils.names import tidy
+from torch_rgmp._utils.optional import require
 from torch_rgmp.io import _limits
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io.cells import clean
 
 
 def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:

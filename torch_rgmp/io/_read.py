@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._messages import argument, option
-from torch_rgmp._names import are_numbered
-from torch_rgmp._typing import FilePath
+from torch_rgmp._utils.messages import argument, option
+from torch_rgmp._utils.names import are_numbered
+from torch_rgmp._utils.typing import FilePath
 from torch_rgmp.io import _fasttext, _limits
 from torch_rgmp.io._arff import read_arff
 from torch_rgmp.io._csv import csv_blocks

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
-from torch_rgmp._messages import option
+from torch_rgmp._utils.messages import option
 from torch_rgmp.io import _limits
 from torch_rgmp.io._types import ReadError
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from torch_rgmp import cells
-from torch_rgmp._messages import option, shorten
-from torch_rgmp._names import NameIndex, fold
+from torch_rgmp._utils.messages import option, shorten
+from torch_rgmp._utils.names import NameIndex, fold
+from torch_rgmp.io import cells
 from torch_rgmp.io._label_columns import chosen_columns, label_columns
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table_labels import IndicatorColumns, LabelCells, TagColumns, holds_tags

@@ -8,15 +8,15 @@ from itertools import chain
 
 import numpy as np
 
-from torch_rgmp._labels import ones_at
-from torch_rgmp._messages import listing, option, shorten
-from torch_rgmp._names import NameIndex, fold
-from torch_rgmp.cells import are_rare, is_missing, is_number, map_distinct, to_label
+from torch_rgmp._utils.labels import ones_at
+from torch_rgmp._utils.messages import listing, option, shorten
+from torch_rgmp._utils.names import NameIndex, fold
 from torch_rgmp.io._label_columns import label_order
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._tag_names import named
 from torch_rgmp.io._tags import Tags, find_separator, hashable, split_cells, trading_places
 from torch_rgmp.io._types import Block, Matrix, Options, label_matrix
+from torch_rgmp.io.cells import are_rare, is_missing, is_number, map_distinct, to_label
 
 # These may join tags, but as well be part of one. Some have a form that is seldom within one.
 _DOUBTFUL_MARKS = {"#": r"\w#\w", "/": r"\w / \w", "<>": "><"} | dict.fromkeys("+&@:", "")

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
-from torch_rgmp._messages import listing, option, shorten
-from torch_rgmp._names import tidy
-from torch_rgmp._typing import FilePath
-from torch_rgmp.cells import as_text, to_code
+from torch_rgmp._utils.messages import listing, option, shorten
+from torch_rgmp._utils.names import tidy
+from torch_rgmp._utils.typing import FilePath
 from torch_rgmp.io._source import Source
+from torch_rgmp.io.cells import as_text, to_code
 
 TagNames: TypeAlias = FilePath | Sequence[str] | Mapping[int, str] | Mapping[str, str]
 

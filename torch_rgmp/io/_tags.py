@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from torch_rgmp._messages import listing, option, shorten
-from torch_rgmp._names import NameIndex, tidy
-from torch_rgmp.cells import Cell, as_text, clean
+from torch_rgmp._utils.messages import listing, option, shorten
+from torch_rgmp._utils.names import NameIndex, tidy
+from torch_rgmp.io.cells import Cell, as_text, clean
 
 Tags = str | tuple[str, ...]  # a cell's text, or its tags if it is a list
 

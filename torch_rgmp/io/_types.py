@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._messages import listing, option
-from torch_rgmp.cells import Cell, noted_decimals
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.messages import listing, option
+from torch_rgmp.io.cells import Cell, noted_decimals
 
 if TYPE_CHECKING:
     from torch_rgmp.io._source import Source

@@ -18,11 +18,11 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._atomic import atomic_path
-from torch_rgmp._messages import printable, shorten
-from torch_rgmp._optional import require
-from torch_rgmp._typing import FilePath
-from torch_rgmp.cells import Cell, as_text, clean
+from torch_rgmp._utils.atomic import atomic_path
+from torch_rgmp._utils.messages import printable, shorten
+from torch_rgmp._utils.optional import require
+from torch_rgmp._utils.typing import FilePath
+from torch_rgmp.io.cells import Cell, as_text, clean
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 

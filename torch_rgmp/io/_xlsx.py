@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from torch_rgmp._messages import listing, option
-from torch_rgmp._names import NameIndex
-from torch_rgmp._optional import require
-from torch_rgmp.cells import Cell, clean
+from torch_rgmp._utils.messages import listing, option
+from torch_rgmp._utils.names import NameIndex
+from torch_rgmp._utils.optional import require
 from torch_rgmp.io._grid import SAMPLE_ROWS, Row, filled_rows, grid_blocks, names_a_column
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io.cells import Cell, clean
 
 _LAST_ROW = 1_048_576  # Excel's limit
 

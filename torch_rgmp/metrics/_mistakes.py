@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import split_missing, tags_of
-from torch_rgmp._typing import Labels
+from torch_rgmp._utils.labels import split_missing, tags_of
+from torch_rgmp._utils.typing import Labels
 from torch_rgmp.metrics._pairing import check_pair, with_decisions
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._frames import as_pandas, in_order_of
-from torch_rgmp._labels import aligned_labels, from_tensor, label_matrix, row_chunks, widened
+from torch_rgmp._utils.frames import as_pandas, in_order_of
+from torch_rgmp._utils.labels import aligned_labels, from_tensor, label_matrix, row_chunks, widened
 
 
 def column_names(values: Any) -> list[str] | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_rgmp._checks import check_choice, check_count
-from torch_rgmp._typing import Labels, Numbers
+from torch_rgmp._utils.checks import check_choice, check_count
+from torch_rgmp._utils.typing import Labels, Numbers
 from torch_rgmp.metrics._pairing import check_pair, scored_chunks, with_scores
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from torch_rgmp._labels import aligned_labels, widened
-from torch_rgmp._typing import Labels, Rows
+from torch_rgmp._utils.labels import aligned_labels, widened
+from torch_rgmp._utils.typing import Labels, Rows
 from torch_rgmp.metrics import scores
 from torch_rgmp.metrics.ranking import ranking_metric
 from torch_rgmp.metrics.sweep import METRICS

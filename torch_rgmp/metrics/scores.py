@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._checks import check_count
-from torch_rgmp._frames import as_pandas, in_order_of
-from torch_rgmp._labels import from_tensor, label_matrix
-from torch_rgmp._typing import Labels, Numbers
+from torch_rgmp._utils.checks import check_count
+from torch_rgmp._utils.frames import as_pandas, in_order_of
+from torch_rgmp._utils.labels import from_tensor, label_matrix
+from torch_rgmp._utils.typing import Labels, Numbers
 from torch_rgmp.metrics._pairing import (
     chunks,
     column_names,

@@ -2,6 +2,7 @@
 
 from torch_rgmp.nn._calibration import ScoreCalibration
 from torch_rgmp.nn._graph_head import GraphHead
+from torch_rgmp.nn._stacked import StackedRGMP
 from torch_rgmp.nn.encoders import LabelQueries, LabelTransformer, MLPEncoder
 from torch_rgmp.nn.lamp import LaMP, LaMPTrace
 from torch_rgmp.nn.ldm import LabelDependencyModule
@@ -20,5 +21,6 @@ __all__ = [
     "MLPEncoder",
     "RGMPConv",
     "ScoreCalibration",
+    "StackedRGMP",
     "asymmetric_loss",
 ]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._checks import check_number
+from torch_rgmp._utils.checks import check_number
 from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.ops import blocks
 

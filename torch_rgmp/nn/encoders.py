@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._checks import check_count, check_number
-from torch_rgmp._memory import check_parameters_fit
+from torch_rgmp._utils.checks import check_count, check_number
+from torch_rgmp._utils.memory import check_parameters_fit
 from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock, SparseLinear
 from torch_rgmp.ops.blocks import dropout

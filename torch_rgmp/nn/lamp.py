@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._checks import check_choice, check_count, check_number
+from torch_rgmp._utils.checks import check_choice, check_count, check_number
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from torch_rgmp._checks import check_count, check_number
+from torch_rgmp._utils.checks import check_count, check_number
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import DropNorm

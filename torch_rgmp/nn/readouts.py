@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._memory import check_parameters_fit
+from torch_rgmp._utils.memory import check_parameters_fit
 
 
 class FlatReadout(nn.Linear):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._checks import check_choice
+from torch_rgmp._utils.checks import check_choice
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite, trainable_later
 from torch_rgmp.nn.known import KnownEmbedding, as_given

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from torch_geometric.nn.aggr import Aggregation
 from torch_geometric.typing import Adj, SparseTensor
 
-from torch_rgmp._checks import check_choice, check_count
+from torch_rgmp._utils.checks import check_choice, check_count
 from torch_rgmp.nn._parameters import is_lazy, materialize
 from torch_rgmp.nn._propagation import NeighbourhoodPassing
 from torch_rgmp.nn.adjacency import Edges, node_ranks, plain_edges

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_rgmp._optional import installed
+from torch_rgmp._utils.optional import installed
 
 BACKENDS = ("auto", "fused", "dense", "sparse", "scatter")
 

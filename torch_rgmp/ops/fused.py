@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_rgmp._optional import require
+from torch_rgmp._utils.optional import require
 from torch_rgmp.ops.autograd import (
     KernelFunction,
     in_plain_memory,

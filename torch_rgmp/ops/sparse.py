@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_rgmp._optional import require
+from torch_rgmp._utils.optional import require
 from torch_rgmp.ops.fold import combine
 from torch_rgmp.ops.segments import Segments
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import BaseData
 
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._memory import capacity
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.memory import capacity
 from torch_rgmp.nn.nodes import Nodes
 from torch_rgmp.ops.sparse import csr_tensor
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from torch_rgmp._atomic import atomic_path
-from torch_rgmp._labels import from_tensor
+from torch_rgmp._utils.atomic import atomic_path
+from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp.training import distributed
 
 FORMAT_VERSION = 1

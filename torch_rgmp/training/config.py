@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from torch_rgmp._checks import check_choice, check_count, check_number
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._typing import Device, Monitor, Numbers
+from torch_rgmp._utils.checks import check_choice, check_count, check_number
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.typing import Device, Monitor, Numbers
 from torch_rgmp.metrics import METRICS
 from torch_rgmp.metrics.ranking import ranking_metric
 from torch_rgmp.nn.losses import LOSSES

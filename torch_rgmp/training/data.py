@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._labels import from_tensor, label_matrix
+from torch_rgmp._utils.labels import from_tensor, label_matrix
 from torch_rgmp.training.batches import count_rows
 
 

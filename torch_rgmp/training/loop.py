@@ -10,9 +10,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from torch_rgmp._labels import label_matrix
-from torch_rgmp._messages import argument
-from torch_rgmp._typing import Labels, Numbers, Rows
+from torch_rgmp._utils.labels import label_matrix
+from torch_rgmp._utils.messages import argument
+from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.training import distributed
 from torch_rgmp.training._sources import Item, LoaderSource, RowSource, Source
 from torch_rgmp.training._step import Step

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._labels import from_tensor
+from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp.nn.losses import LOSSES
 from torch_rgmp.training.config import TrainConfig
 

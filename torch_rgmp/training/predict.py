@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from torch_rgmp._labels import label_matrix
-from torch_rgmp._typing import Labels, Rows
+from torch_rgmp._utils.labels import label_matrix
+from torch_rgmp._utils.typing import Labels, Rows
 from torch_rgmp.training.batches import Inputs, in_batches, inputs_for, upload
 
 

@@ -11,14 +11,14 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.support import toy
 from torch_rgmp import RGMPClassifier
-from torch_rgmp.experts import EXPERTS, NetworkBag, Shape, Task
-from torch_rgmp.experts import _forest as forest
-from torch_rgmp.experts import _kernel as kernel
-from torch_rgmp.experts import _linear as linear
-from torch_rgmp.experts import _networks as networks
+from torch_rgmp.estimators.experts import EXPERTS, NetworkBag, Shape, Task
+from torch_rgmp.estimators.experts import _forest as forest
+from torch_rgmp.estimators.experts import _kernel as kernel
+from torch_rgmp.estimators.experts import _linear as linear
+from torch_rgmp.estimators.experts import _networks as networks
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes import RECIPES
 from torch_rgmp.features import FeatureScaler
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes import RECIPES
 from torch_rgmp.training.data import Labelled
 
 X, Y = toy(60)

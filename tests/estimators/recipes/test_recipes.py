@@ -9,9 +9,9 @@ from torch import nn
 
 from tests.support import DEVICES, toy
 from torch_rgmp import LaMPClassifier, RGMPClassifier, RGMPRefiner, load
-from torch_rgmp.experts import EXPERTS, Expert, Fitted, KernelExpert, NetworkBag
+from torch_rgmp.estimators.experts import EXPERTS, Expert, Fitted, KernelExpert, NetworkBag
+from torch_rgmp.estimators.recipes import RECIPES, NetworkRecipe, RGMPRecipe
 from torch_rgmp.nn import RGMP, MLPEncoder
-from torch_rgmp.recipes import RECIPES, NetworkRecipe, RGMPRecipe
 
 X, Y = toy(40)
 QUICK = {"channels": 4, "max_epochs": 2, "verbose": False, "random_state": 0, "device": "cpu"}

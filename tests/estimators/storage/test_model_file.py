@@ -7,8 +7,8 @@ from sklearn.base import clone
 
 from tests.support import toy, toy_graph
 from torch_rgmp import load
-from torch_rgmp.estimators import model_file
-from torch_rgmp.estimators._packing import packed, unpacked
+from torch_rgmp.estimators.storage import model_file
+from torch_rgmp.estimators.storage._packing import packed, unpacked
 from torch_rgmp.graph import Relation
 
 X, Y = toy()

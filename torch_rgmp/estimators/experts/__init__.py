@@ -1,14 +1,14 @@
 """The default recipe's experts: models from features to scores, behind one interface."""
 
-from torch_rgmp.experts._base import Expert, Fitted, Shape, Task
-from torch_rgmp.experts._fit import FittedExperts, fit_experts
-from torch_rgmp.experts._forest import ForestExpert, fit_forest, from_sklearn
-from torch_rgmp.experts._kernel import KernelExpert, fit_kernel
-from torch_rgmp.experts._networks import Network, NetworkBag
-from torch_rgmp.experts._registry import EXPERTS
-from torch_rgmp.experts._released import options_from_version_1
-from torch_rgmp.experts._set import ExpertSet
-from torch_rgmp.experts._store import expert_stages
+from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.experts._fit import FittedExperts, fit_experts
+from torch_rgmp.estimators.experts._forest import ForestExpert, fit_forest, from_sklearn
+from torch_rgmp.estimators.experts._kernel import KernelExpert, fit_kernel
+from torch_rgmp.estimators.experts._networks import Network, NetworkBag
+from torch_rgmp.estimators.experts._registry import EXPERTS
+from torch_rgmp.estimators.experts._released import options_from_version_1
+from torch_rgmp.estimators.experts._set import ExpertSet
+from torch_rgmp.estimators.experts._store import expert_stages
 
 __all__ = [
     "EXPERTS",

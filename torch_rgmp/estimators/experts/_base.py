@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from torch_rgmp._labels import row_chunks
-from torch_rgmp._typing import Matrix
+from torch_rgmp._utils.labels import row_chunks
+from torch_rgmp._utils.typing import Matrix
+from torch_rgmp.estimators.jobs import Job, Stage
 from torch_rgmp.features import FeatureScaler, View
-from torch_rgmp.jobs import Job, Stage
 
 #: The rate by which `max_time` becomes a budget: about what two cores sustain on small matrices.
 OPERATIONS_PER_SECOND = 2e10

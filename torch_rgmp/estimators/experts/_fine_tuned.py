@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._labels import label_rates
-from torch_rgmp.experts._base import Expert, Fitted, Shape, Task
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
 from torch_rgmp.features import TokenView, token_states, transformers
 
 _BATCH = 32

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_rgmp._typing import History, Matrix
-from torch_rgmp.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
-from torch_rgmp.experts._gain import adds_to
-from torch_rgmp.experts._registry import EXPERTS
-from torch_rgmp.experts._set import ExpertSet
-from torch_rgmp.experts._store import Store
+from torch_rgmp._utils.typing import History, Matrix
+from torch_rgmp.estimators.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.experts._gain import adds_to
+from torch_rgmp.estimators.experts._registry import EXPERTS
+from torch_rgmp.estimators.experts._set import ExpertSet
+from torch_rgmp.estimators.experts._store import Store
+from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS, Job
 from torch_rgmp.features import FeatureScaler, View
-from torch_rgmp.jobs import MAX_SCORED_CELLS, Job
 from torch_rgmp.training import distributed
 from torch_rgmp.training.checkpoint import fingerprint
 

@@ -10,10 +10,10 @@ from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 from torch.nn import functional
 
-from torch_rgmp._labels import label_rates
-from torch_rgmp._typing import Matrix
-from torch_rgmp.experts._base import Expert, Fitted, Shape, Task
-from torch_rgmp.jobs import MAX_SCORED_CELLS
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp._utils.typing import Matrix
+from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
 
 _MAX_TREES = 300
 _MIN_TREES = 60  # a row is out of the bag for a third of them, and fewer votes are too coarse

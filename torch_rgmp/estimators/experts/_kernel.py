@@ -11,10 +11,10 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from torch_rgmp._labels import row_chunks, split_missing
-from torch_rgmp._typing import Matrix
-from torch_rgmp.experts._base import Expert, Fitted, Shape, Task
-from torch_rgmp.jobs import MAX_SCORED_CELLS
+from torch_rgmp._utils.labels import row_chunks, split_missing
+from torch_rgmp._utils.typing import Matrix
+from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
 
 _TUNING_ROWS = 2000  # the ridge is chosen on this many, since it takes an eigendecomposition
 _RIDGE_RANGE = (0.01, 1e6)  # after a row's weight divides it; float32 cannot factorise less

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torch_rgmp._labels import label_rates
-from torch_rgmp.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp.estimators.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
 
 _FOLDS = 5
 # For standardised features. They are tried in this order, until the held-out loss rises.

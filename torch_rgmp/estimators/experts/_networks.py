@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._labels import label_rates
-from torch_rgmp._typing import History
-from torch_rgmp.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp._utils.typing import History
+from torch_rgmp.estimators.experts._base import OPERATIONS_PER_SECOND, Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
 from torch_rgmp.features import Scaled
-from torch_rgmp.jobs import MAX_SCORED_CELLS
 from torch_rgmp.nn import MLPEncoder
 from torch_rgmp.training.checkpoint import fingerprint
 from torch_rgmp.training.runtime import derive_seed, seeded

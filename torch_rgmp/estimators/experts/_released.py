@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from torch_rgmp.experts._base import Fitted
-from torch_rgmp.experts._registry import EXPERTS
-from torch_rgmp.jobs import Job
+from torch_rgmp.estimators.experts._base import Fitted
+from torch_rgmp.estimators.experts._registry import EXPERTS
+from torch_rgmp.estimators.jobs import Job
 from torch_rgmp.training.checkpoint import Checkpoint
 
 STAGE = "experts"

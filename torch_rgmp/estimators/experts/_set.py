@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp.experts._base import Expert
-from torch_rgmp.experts._registry import EXPERTS
+from torch_rgmp.estimators.experts._base import Expert
+from torch_rgmp.estimators.experts._registry import EXPERTS
 from torch_rgmp.features import FeatureScaler
 
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from torch_rgmp.experts import _released
-from torch_rgmp.experts._base import Expert, Fitted, Task
-from torch_rgmp.experts._registry import EXPERTS
-from torch_rgmp.jobs import Stage
+from torch_rgmp.estimators.experts import _released
+from torch_rgmp.estimators.experts._base import Expert, Fitted, Task
+from torch_rgmp.estimators.experts._registry import EXPERTS
+from torch_rgmp.estimators.jobs import Stage
 from torch_rgmp.training.checkpoint import Checkpoint, fingerprint
 
 # With the data, the seed and the loss, these decide what the experts learn.

@@ -8,9 +8,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from torch_rgmp._typing import Matrix
-from torch_rgmp.experts._base import Task
-from torch_rgmp.experts._kernel import KernelExpert, keep_csr, stored_times
+from torch_rgmp._utils.typing import Matrix
+from torch_rgmp.estimators.experts._base import Task
+from torch_rgmp.estimators.experts._kernel import KernelExpert, keep_csr, stored_times
 
 
 class TextKernelExpert(KernelExpert):

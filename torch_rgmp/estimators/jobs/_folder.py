@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_rgmp._typing import FilePath
+from torch_rgmp._utils.typing import FilePath
 from torch_rgmp.training import distributed
 from torch_rgmp.training.checkpoint import Checkpoint
 

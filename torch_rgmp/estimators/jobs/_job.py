@@ -12,10 +12,10 @@ import torch
 from sklearn.utils import check_random_state
 from torch import Tensor, nn
 
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._typing import History, RandomState
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.typing import History, RandomState
+from torch_rgmp.estimators.jobs._folder import CheckpointFolder, Stage
 from torch_rgmp.features import Features
-from torch_rgmp.jobs._folder import CheckpointFolder, Stage
 from torch_rgmp.training import TrainConfig, distributed
 from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.checkpoint import fingerprint

@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from torch import nn
 
-from torch_rgmp._checks import check_choice, check_count, check_number
-from torch_rgmp._labels import from_tensor
-from torch_rgmp._messages import argument
-from torch_rgmp._typing import History, Rows
+from torch_rgmp._utils.checks import check_choice, check_count, check_number
+from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.messages import argument
+from torch_rgmp._utils.typing import History, Rows
 from torch_rgmp.decisions import DECISIONS
+from torch_rgmp.estimators.jobs import Job, Settings
 from torch_rgmp.features import Features
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job, Settings
 from torch_rgmp.metrics import METRICS
 from torch_rgmp.training import TrainConfig
 from torch_rgmp.training.data import Labelled

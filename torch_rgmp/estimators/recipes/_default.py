@@ -14,25 +14,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from torch_rgmp._messages import argument, option
-from torch_rgmp._typing import Rows
-from torch_rgmp.experts import ExpertSet, expert_stages, fit_experts
-from torch_rgmp.features import Features, TextEncoder
-from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job, Settings, Stage
-from torch_rgmp.nn import GraphHead
-from torch_rgmp.recipes._base import Trained
-from torch_rgmp.recipes._head import (
+from torch_rgmp._utils.messages import argument, option
+from torch_rgmp._utils.typing import Rows
+from torch_rgmp.estimators.experts import ExpertSet, expert_stages, fit_experts
+from torch_rgmp.estimators.jobs import Job, Settings, Stage
+from torch_rgmp.estimators.recipes._base import Trained
+from torch_rgmp.estimators.recipes._head import (
     FIXED_SCHEDULE,
     HEAD_DEFAULTS,
     HEAD_TIME,
-    StackedRGMP,
     head_config,
     new_head,
     with_scores,
     without_rows,
 )
-from torch_rgmp.recipes._rgmp import RGMPRecipe
+from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
+from torch_rgmp.features import Features, TextEncoder
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn import GraphHead, StackedRGMP
 from torch_rgmp.training.checkpoint import fingerprint
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import pick_device

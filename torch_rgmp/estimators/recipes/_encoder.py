@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes._base import Trained
-from torch_rgmp.recipes._network import NetworkRecipe, NetworkSpec
-from torch_rgmp.recipes._rgmp import NO_EXPERTS, TUNED, RGMPRecipe
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes._base import Trained
+from torch_rgmp.estimators.recipes._network import NetworkRecipe, NetworkSpec
+from torch_rgmp.estimators.recipes._rgmp import NO_EXPERTS, TUNED, RGMPRecipe
 from torch_rgmp.training.batches import is_one_graph
 
 _GRAPH_STEPS = 32  # the most in an epoch over one graph's nodes, since each encodes all of them

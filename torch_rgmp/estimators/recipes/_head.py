@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torch_rgmp._labels import label_rates
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes._rgmp import TUNED
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job
 from torch_rgmp.nn import GraphHead
-from torch_rgmp.recipes._rgmp import TUNED
 from torch_rgmp.training import TrainConfig
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import seeded
@@ -30,29 +30,6 @@ _TRAINING: dict[str, Any] = {
     "precision": "float32",
 }
 _STEPS, _EPOCHS = 500, (3, 12)  # on validation rows, longer training only overfitted
-
-
-class StackedRGMP(nn.Module):
-    """A module that gives scores `[B, L, C]`, then a `GraphHead`. Called like `RGMP`."""
-
-    accepts_sparse = True
-
-    def __init__(self, experts: nn.Module, head: GraphHead) -> None:
-        super().__init__()
-        self.experts, self.head = experts, head
-
-    def forward(self, x: Tensor, *, known: Tensor | None = None) -> Tensor:
-        return self.head(self.experts(x), known)
-
-    def encode(self, x: Tensor) -> Tensor:
-        """As `RGMP.encode`."""
-        return self.experts(x)
-
-    def decode(
-        self, encoded: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        """As `RGMP.decode`."""
-        return self.head(encoded, known, edge_weight)
 
 
 def head_epochs(rows: int, batch_size: int) -> int:

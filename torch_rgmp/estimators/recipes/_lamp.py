@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from torch_rgmp._checks import check_choice
+from torch_rgmp._utils.checks import check_choice
+from torch_rgmp.estimators.jobs import Job, Stage
+from torch_rgmp.estimators.recipes._base import given_graph
+from torch_rgmp.estimators.recipes._network import STAGE, NetworkRecipe, NetworkSpec
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job, Stage
 from torch_rgmp.nn import LaMP
-from torch_rgmp.recipes._base import given_graph
-from torch_rgmp.recipes._network import STAGE, NetworkRecipe, NetworkSpec
 
 _EDGELESS, _COMPLETE, _PRIOR = "el", "fc", "pr"  # the authors' names for their graphs
 

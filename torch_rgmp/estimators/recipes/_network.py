@@ -8,14 +8,14 @@ from typing import Any, NotRequired, TypedDict
 import torch
 from torch import nn
 
-from torch_rgmp._labels import label_rates
-from torch_rgmp._memory import BYTES_PER_WEIGHT, check_fits
-from torch_rgmp._messages import argument
+from torch_rgmp._utils.labels import label_rates
+from torch_rgmp._utils.memory import BYTES_PER_WEIGHT, check_fits
+from torch_rgmp._utils.messages import argument
+from torch_rgmp.estimators.jobs import Job, Stage
+from torch_rgmp.estimators.recipes._base import Recipe, Trained
 from torch_rgmp.features import FeatureScaler, Scaled
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job, Stage
 from torch_rgmp.nn import RGMP
-from torch_rgmp.recipes._base import Recipe, Trained
 from torch_rgmp.training.batches import is_one_graph
 
 STAGE = "training"

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from torch_rgmp.estimators.recipes._network import NetworkRecipe, NetworkSpec
+from torch_rgmp.estimators.recipes._rgmp import NO_EXPERTS, RGMPRecipe
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import RGMP, LabelTransformer
-from torch_rgmp.recipes._network import NetworkRecipe, NetworkSpec
-from torch_rgmp.recipes._rgmp import NO_EXPERTS, RGMPRecipe
 
 # The paper leaves initialisation open. With a readout that starts at 0 and a first projection of
 # this share of torch's usual size, Yeast's F1s rose by 0.007 over five folds of training rows.

@@ -9,23 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp.graph import LabelGraph
-from torch_rgmp.jobs import Job, Stage
-from torch_rgmp.metrics import average_precision
-from torch_rgmp.nn import GraphHead, ScoreCalibration
-from torch_rgmp.nn.fixed_graph import FixedGraph
-from torch_rgmp.recipes._base import Trained
-from torch_rgmp.recipes._head import (
+from torch_rgmp.estimators.jobs import Job, Stage
+from torch_rgmp.estimators.recipes._base import Trained
+from torch_rgmp.estimators.recipes._head import (
     FIXED_SCHEDULE,
     HEAD_DEFAULTS,
     HEAD_TIME,
-    StackedRGMP,
     head_config,
     new_head,
     with_scores,
     without_rows,
 )
-from torch_rgmp.recipes._rgmp import RGMPRecipe
+from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.metrics import average_precision
+from torch_rgmp.nn import GraphHead, ScoreCalibration, StackedRGMP
+from torch_rgmp.nn.fixed_graph import FixedGraph
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import derive_seed
 

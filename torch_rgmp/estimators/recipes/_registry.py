@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import nn
 
-from torch_rgmp._checks import check_choice
-from torch_rgmp.recipes._base import Recipe
-from torch_rgmp.recipes._default import DefaultRecipe
-from torch_rgmp.recipes._encoder import EncoderRecipe
-from torch_rgmp.recipes._lamp import LaMPRecipe
-from torch_rgmp.recipes._paper import PaperRecipe
-from torch_rgmp.recipes._refiner import RefinerRecipe
+from torch_rgmp._utils.checks import check_choice
+from torch_rgmp.estimators.recipes._base import Recipe
+from torch_rgmp.estimators.recipes._default import DefaultRecipe
+from torch_rgmp.estimators.recipes._encoder import EncoderRecipe
+from torch_rgmp.estimators.recipes._lamp import LaMPRecipe
+from torch_rgmp.estimators.recipes._paper import PaperRecipe
+from torch_rgmp.estimators.recipes._refiner import RefinerRecipe
 
 RECIPES: dict[str, Recipe[Any]] = {
     recipe.name: recipe

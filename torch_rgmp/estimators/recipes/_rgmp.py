@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from torch import nn
 
 from torch_rgmp.decisions import Constraints
+from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.recipes._base import Recipe, Spec, given_graph
 from torch_rgmp.graph import LabelGraph, Relation
-from torch_rgmp.jobs import Job
-from torch_rgmp.recipes._base import Recipe, Spec, given_graph
 
 # What we changed in the paper's graph layers and training, on held-out training rows.
 TUNED = {

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +14,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from torch_rgmp import __version__
-from torch_rgmp._atomic import atomic_path
-from torch_rgmp._typing import FilePath
-from torch_rgmp.estimators._migrations import CURRENT_VERSION, upgraded
-from torch_rgmp.estimators._packing import packed, unpacked
+from torch_rgmp._utils.atomic import atomic_path
+from torch_rgmp._utils.typing import FilePath
+from torch_rgmp.estimators.storage._migrations import CURRENT_VERSION, upgraded
+from torch_rgmp.estimators.storage._packing import packed, unpacked
 from torch_rgmp.graph import LabelGraph, Relation
-
-if TYPE_CHECKING:
-    from torch_rgmp.estimators.base import MultiLabelClassifier
 
 FORMAT = "torch_rgmp"
 FORMAT_VERSION = CURRENT_VERSION
@@ -53,7 +50,7 @@ def _checksum(tensors: dict[str, Tensor], header: str) -> str:
     return str(value)
 
 
-def save(estimator: "MultiLabelClassifier", path: FilePath) -> None:
+def save(estimator: Any, path: FilePath) -> None:
     """Write a fitted classifier."""
     graph = estimator.graph_
     tensors = {f"model.{name}": value for name, value in estimator.model_.state_dict().items()}

@@ -6,9 +6,9 @@ returned as data, for a model to store and apply to new rows. This package serve
 not public.
 """
 
-from torch_rgmp.cells._dates import DateFormat, is_date, parse_java_dates
-from torch_rgmp.cells._decimals import Decimals, choose_decimals, note_decimals, noted_decimals
-from torch_rgmp.cells._numbers import (
+from torch_rgmp.io.cells._dates import DateFormat, is_date, parse_java_dates
+from torch_rgmp.io.cells._decimals import Decimals, choose_decimals, note_decimals, noted_decimals
+from torch_rgmp.io.cells._numbers import (
     is_ambiguous,
     is_code,
     is_number,
@@ -19,8 +19,8 @@ from torch_rgmp.cells._numbers import (
     to_label,
     to_number,
 )
-from torch_rgmp.cells._survey import Survey, text_array
-from torch_rgmp.cells._values import (
+from torch_rgmp.io.cells._survey import Survey, text_array
+from torch_rgmp.io.cells._values import (
     BOOLEANS,
     TRUTH,
     Cell,

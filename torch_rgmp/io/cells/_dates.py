@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from torch_rgmp.cells._values import Cell
+from torch_rgmp.io.cells._values import Cell
 
 _TIME = (
     r"(?:(?:T|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|GMT|[-+][\d:]{2,5})?)?"

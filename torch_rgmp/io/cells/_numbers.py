@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from decimal import Decimal
 
-from torch_rgmp.cells._values import TRUTH, Cell, as_text, is_missing
+from torch_rgmp.io.cells._values import TRUTH, Cell, as_text, is_missing
 
 # A float holds this many digits. Longer whole numbers are account numbers rather than amounts.
 EXACT_DIGITS = 15

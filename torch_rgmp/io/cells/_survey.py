@@ -9,8 +9,15 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from torch_rgmp.cells._numbers import EXACT_DIGITS, UNIT, is_ambiguous, readings, shapes, to_number
-from torch_rgmp.cells._values import BOOLEANS, Cell, as_text, is_missing, map_distinct
+from torch_rgmp.io.cells._numbers import (
+    EXACT_DIGITS,
+    UNIT,
+    is_ambiguous,
+    readings,
+    shapes,
+    to_number,
+)
+from torch_rgmp.io.cells._values import BOOLEANS, Cell, as_text, is_missing, map_distinct
 
 _KINDS = {"number", "truth", "date", "text"}
 _CELLS_AT_ONCE = 1024  # a column of texts is given up after this many

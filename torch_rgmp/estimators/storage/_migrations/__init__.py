@@ -7,7 +7,7 @@ Each module here owns one part of the header. A new format version adds an entry
 from collections.abc import Callable
 from typing import Any
 
-from torch_rgmp.estimators._migrations import columns, recipes
+from torch_rgmp.estimators.storage._migrations import columns, recipes
 
 # The functions that turn the header of a version into that of the next.
 _STEPS: dict[int, list[Callable[[dict[str, Any]], dict[str, Any]]]] = {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch_rgmp.experts import options_from_version_1
+from torch_rgmp.estimators.experts import options_from_version_1
 
 
 def from_version_1(contents: dict[str, Any]) -> dict[str, Any]:
