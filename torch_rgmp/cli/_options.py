@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-Options = argparse._ActionsContainer  # a parser, or a group of its options
+OptionGroup = argparse._ActionsContainer  # a parser, or a group of its options
 
 METRICS = ("example_f1", "micro_f1", "macro_f1", "hamming_accuracy", "subset_accuracy")
 REMEMBERED_OPTIONS = ("labels", "tag_separator", "zero_based", "tag_names")
@@ -113,24 +113,24 @@ def add_more_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("more_data", nargs="*", default=[], metavar="FILE", help=text)
 
 
-def add_keep(parser: Options, purpose: str = "columns to copy to the output") -> None:
+def add_keep(parser: OptionGroup, purpose: str = "columns to copy to the output") -> None:
     """The `keep` option of `io.read`."""
     text = f"{purpose}, as a,b or 'a*' or a:c; may be repeated"
     parser.add_argument("--keep", type=_names, action="extend", metavar="COLUMNS", help=text)
 
 
-def add_min_count(parser: Options) -> None:
+def add_min_count(parser: OptionGroup) -> None:
     """Leaving out rare labels."""
     text = "leave out tags that fewer than N rows have"
     parser.add_argument("--min-count", type=count, metavar="N", help=text)
 
 
-def add_device(parser: Options) -> None:
+def add_device(parser: OptionGroup) -> None:
     """Where to run."""
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if there is one)")
 
 
-def add_metric(parser: Options, purpose: str) -> None:
+def add_metric(parser: OptionGroup, purpose: str) -> None:
     """One of the decision metrics."""
     text = f"{purpose}; one of {', '.join(METRICS)}"
     parser.add_argument("--metric", choices=METRICS, metavar="METRIC", help=text)
@@ -143,7 +143,7 @@ def add_known(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_per_label(parser: Options) -> None:
+def add_per_label(parser: OptionGroup) -> None:
     """A stated precision for each label."""
     text = "the stated precision holds for each label with enough examples, and not only overall"
     parser.add_argument("--per-label", action="store_true", help=text)
@@ -209,7 +209,7 @@ def add_columns(parser: argparse.ArgumentParser, *, weights: bool = True) -> Non
     add("--n-features", type=count, metavar="N", help="the width of a libsvm file")
 
 
-def add_graph(parser: argparse.ArgumentParser) -> Options:
+def add_graph(parser: argparse.ArgumentParser) -> OptionGroup:
     """How the label graph is built. Returns the group of options."""
     group = parser.add_argument_group("the label graph")
     either, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
@@ -234,7 +234,7 @@ def add_graph(parser: argparse.ArgumentParser) -> Options:
     return group
 
 
-def add_obeying(group: Options) -> None:
+def add_obeying(group: OptionGroup) -> None:
     """What obeys the declared relations."""
     add = group.add_argument
     add("--respect-relations", action="store_true", default=None, help="decisions obey them")
@@ -248,7 +248,7 @@ def add_labelled_files(parser: argparse.ArgumentParser, text: str) -> None:
     add_reading(parser)
 
 
-def add_effort(group: Options, names: Iterable[str]) -> None:
+def add_effort(group: OptionGroup, names: Iterable[str]) -> None:
     """These options of training, the seed and the device."""
     for name in names:
         group.add_argument(f"--{name.replace('_', '-')}", **_TRAINING[name])
@@ -258,7 +258,7 @@ def add_effort(group: Options, names: Iterable[str]) -> None:
     add_device(group)
 
 
-def add_text(parser: argparse.ArgumentParser) -> Options:
+def add_text(parser: argparse.ArgumentParser) -> OptionGroup:
     """What helps with columns of text. Returns the group of options."""
     add = (group := parser.add_argument_group("text")).add_argument
     add(
@@ -268,7 +268,7 @@ def add_text(parser: argparse.ArgumentParser) -> Options:
     return group
 
 
-def add_training(parser: argparse.ArgumentParser) -> Options:
+def add_training(parser: argparse.ArgumentParser) -> OptionGroup:
     """The training file and all that decides the model. Returns the group of training options."""
     add_labelled_files(parser, "the labelled rows")
     add_columns(parser)

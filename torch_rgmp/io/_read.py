@@ -41,12 +41,12 @@ _TABLES = {
 _MATRICES = {"arff": read_arff, "libsvm": read_libsvm, "npz": read_npz}
 _BLOCK_ROWS = 1024  # few enough for a reader's rows to stay in the CPU's cache
 
-Labels = str | os.PathLike[str] | Sequence[str] | None
+LabelSource = str | os.PathLike[str] | Sequence[str] | None
 
 
 def read(
     path: FilePath | Sequence[FilePath],
-    labels: Labels = None,
+    labels: LabelSource = None,
     *,
     columns: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
@@ -143,7 +143,11 @@ def read(
 
 
 def read_batches(
-    path: str | os.PathLike[str], labels: Labels = None, *, batch_size: int = 4096, **options: Any
+    path: str | os.PathLike[str],
+    labels: LabelSource = None,
+    *,
+    batch_size: int = 4096,
+    **options: Any,
 ) -> Iterator[Dataset]:
     """Read a file in batches that together equal what `read` returns.
 
@@ -204,7 +208,7 @@ def _paths(path: FilePath | Sequence[FilePath]) -> list[FilePath]:
     return paths
 
 
-def _checked(path: object, labels: Labels, **others: Any) -> Options:
+def _checked(path: object, labels: LabelSource, **others: Any) -> Options:
     for name in ("columns", "keep", "text_columns"):
         others[name] = _as_names(others.get(name))
     if others.get("tag_names") is not None:
@@ -230,7 +234,7 @@ def _checked(path: object, labels: Labels, **others: Any) -> Options:
     return options
 
 
-def _as_names(names: Labels) -> tuple[str, ...]:
+def _as_names(names: LabelSource) -> tuple[str, ...]:
     if isinstance(names, str | os.PathLike):
         return (os.fspath(names),)
     return () if names is None else tuple(map(str, names))

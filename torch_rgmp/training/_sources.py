@@ -31,7 +31,7 @@ class Item(NamedTuple):
     factor: float | None = None  # from the weighted sum of its rows to the loss; None for the mean
 
 
-class Source(Protocol):
+class BatchSource(Protocol):
     """Labelled batches."""
 
     steps: int | None  # in an epoch, if that is known beforehand

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_rgmp.training import distributed
-from torch_rgmp.training._sources import Item, Loaded, Source
+from torch_rgmp.training._sources import BatchSource, Item, Loaded
 from torch_rgmp.training.config import TrainConfig
 from torch_rgmp.training.objective import Objective
 from torch_rgmp.training.reveal import reveal
@@ -72,7 +72,7 @@ class Step:
     def __init__(
         self,
         model: nn.Module,
-        source: Source,
+        source: BatchSource,
         objective: Objective,
         optimizer: torch.optim.Optimizer,
         config: TrainConfig,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torch_rgmp.metrics.ranking import ranking_metric
 from torch_rgmp.metrics.sweep import METRICS, THRESHOLDS, Sweep
-from torch_rgmp.training._sources import Source
+from torch_rgmp.training._sources import BatchSource
 from torch_rgmp.training.config import TrainConfig
 from torch_rgmp.training.objective import Objective
 
@@ -37,7 +37,7 @@ def _sweep_counts(y: Tensor, proba: Tensor, weight: Tensor, thresholds: Tensor) 
 @torch.no_grad()
 def validate(
     model: nn.Module,
-    source: Source,
+    source: BatchSource,
     objective: Objective,
     config: TrainConfig,
     device: torch.device,

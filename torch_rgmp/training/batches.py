@@ -18,7 +18,7 @@ from torch_rgmp._utils.memory import capacity
 from torch_rgmp.nn.nodes import Nodes
 from torch_rgmp.ops.sparse import csr_tensor
 
-Rows = np.ndarray | Tensor
+Array = np.ndarray | Tensor
 
 # On CUDA a dense batch is faster up to about this width, and its shape suits CUDA graphs.
 _DENSE_ON_CUDA = 1 << 14
@@ -37,7 +37,7 @@ class Taker:
     fixed_shapes: bool = False
     on_device: bool = False
 
-    def __call__(self, rows: Rows) -> Any:
+    def __call__(self, rows: Array) -> Any:
         return self.take(rows)
 
 
@@ -67,7 +67,7 @@ def _home(size: int, device: torch.device) -> torch.device:
     return device if device.type == "cuda" and 4 * size < capacity(device) else torch.device("cpu")
 
 
-def upload(values: Rows, device: torch.device) -> Tensor:
+def upload(values: Array, device: torch.device) -> Tensor:
     """`values` on `device`. From pinned memory, the host need not wait for the copy."""
     values = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     if device.type == "cuda" and values.is_cpu:
@@ -112,7 +112,7 @@ def _padded_taker(indptr: np.ndarray, columns: Tensor, values: Tensor, width: in
     starts = torch.tensor(indptr, dtype=torch.long, device=values.device)
     places = torch.arange(np.diff(indptr).max(initial=0), device=values.device)
 
-    def take(rows: Rows) -> Tensor:
+    def take(rows: Array) -> Tensor:
         rows = upload(rows, values.device)
         entries = starts[rows][:, None] + places
         real = entries < starts[rows + 1][:, None]
@@ -194,7 +194,7 @@ class Inputs:
         """Drop what was kept of a graph's output, since the weights have changed."""
         self._outputs.clear()
 
-    def take(self, rows: Rows) -> Call:
+    def take(self, rows: Array) -> Call:
         """The arguments for these rows."""
         if self._graph is not None:
             kept = None if torch.is_grad_enabled() else self._outputs
@@ -202,7 +202,7 @@ class Inputs:
         kwargs = {name: take(rows) for name, take in self._kwargs.items()}
         return Call(tuple(take(rows) for take in self._args), kwargs)
 
-    def call(self, model: Callable[..., Any], rows: Rows, **extra: Any) -> Any:
+    def call(self, model: Callable[..., Any], rows: Array, **extra: Any) -> Any:
         """`model(rows of X, **extra)`, leaving out any extra that is `None`."""
         return self.take(rows)(model, **extra)
 

@@ -12,9 +12,9 @@ from tqdm.auto import tqdm
 
 from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.messages import argument
-from torch_rgmp._utils.typing import Labels, Numbers, Rows
+from torch_rgmp._utils.typing import History, Labels, Numbers, Rows
 from torch_rgmp.training import distributed
-from torch_rgmp.training._sources import Item, LoaderSource, RowSource, Source
+from torch_rgmp.training._sources import BatchSource, Item, LoaderSource, RowSource
 from torch_rgmp.training._step import Step
 from torch_rgmp.training._validation import validate
 from torch_rgmp.training.batches import Inputs, inputs_for
@@ -25,11 +25,9 @@ from torch_rgmp.training.objective import Objective
 from torch_rgmp.training.runtime import derive_seed, pick_device, seeded
 from torch_rgmp.training.stopping import EarlyStopping
 
-History = list[dict[str, float]]
-
 # Settings that may differ when a run resumes.
 _FREE = ("max_time", "device", "precision", "compile", "checkpoint", "verbose", "name")
-# Buffers that follow from the others, and that the digests in version 1 checkpoints leave out.
+# Buffers that follow from the others, and so say nothing more about a run.
 _DERIVED = ("sorted_chunks", "sorted_adjacency", "sorted_cells", "sorted_spans")
 
 
@@ -126,7 +124,9 @@ class Trainer:
         self.stopping = EarlyStopping(config.monitored, config.patience)
         self.history: History = []
 
-    def _source(self, data: Labelled | DataLoader[Any], training: Source | None) -> Source:
+    def _source(
+        self, data: Labelled | DataLoader[Any], training: BatchSource | None
+    ) -> BatchSource:
         if isinstance(data, DataLoader):
             return LoaderSource(data, self.model, self.device)
         if isinstance(training, RowSource) and data.X is training.data.X:
