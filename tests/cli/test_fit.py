@@ -166,8 +166,8 @@ def test_ambiguous_cells_name_their_flag(fit, frame, untrained):
     assert "--type" in fit(data="a.csv").error
 
 
-def test_ctrl_c_keeps_the_old_model_and_a_checkpoint_resumes(fit, monkeypatch):
-    Path("m.safetensors").write_text("the earlier model")
+def test_ctrl_c_keeps_the_old_model_and_a_checkpoint_resumes(fit, model, monkeypatch):
+    Path("m.safetensors").write_bytes(model.read_bytes())
     epoch, started = Trainer.epoch, []
 
     def interrupted_once(trainer, bar):
@@ -179,7 +179,7 @@ def test_ctrl_c_keeps_the_old_model_and_a_checkpoint_resumes(fit, monkeypatch):
     monkeypatch.setattr(Trainer, "epoch", interrupted_once)
     args = ["--max-epochs", 3, "--checkpoint", "state", "-q"]
     assert fit(*args) == (130, "", "rgmp: interrupted\n")
-    assert Path("m.safetensors").read_text() == "the earlier model"
+    assert Path("m.safetensors").read_bytes() == model.read_bytes()
     assert fit(*args).status == 0 and started == [1, 2, 2, 3]
 
 
@@ -204,10 +204,10 @@ def test_a_column_of_groups_is_no_feature(fit, frame):
     assert list(load("m.safetensors").feature_names_in_) == ["text"]
 
 
-def test_rows_that_nobody_has_tagged_are_counted(rgmp, given, capsys):
+def test_rows_without_tags_are_counted(rgmp, given, capsys):
     done = [{"result": [{"value": {"choices": ["late"]}}]}]
     tasks = [{"data": {"text": f"parcel {i}"}, "annotations": done * (i < 4)} for i in range(7)]
     Path("export.json").write_text(json.dumps(tasks))
     with pytest.raises(Stop):
-        rgmp("fit", "export.json", "--labels", "annotations", "-o", "m.safetensors")
+        rgmp("fit", "export.json", "--labels", "annotations", "--untagged-rows=keep", "-o", "m")
     assert "rows with no label: 3. They teach that none applies" in capsys.readouterr().err

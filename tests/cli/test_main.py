@@ -54,12 +54,12 @@ def test_a_users_words_are_not_taken_for_arguments(rgmp):
 
 
 def test_a_reader_warning_is_one_line_with_flags(rgmp):
-    Path("a.csv").write_bytes("x,tags\n1,café;b\n2,b\n3,c\n".encode("cp1252"))
+    Path("a.csv").write_text("March\nx,tags\n1,a;b\n2,b\n3,c\n")
     result = rgmp("graph", "a.csv", "--labels", "tags", "--quiet")
-    assert result.status == 0 and "café" in result.out
+    assert result.status == 0
     assert result.err == (
-        "rgmp: warning: a.csv, line 2: not UTF-8, so the file is read as Windows-1252; "
-        "set --encoding if it is not\n"
+        "rgmp: warning: a.csv, line 2: taken as the header, below the title 'March'; "
+        "set --header-row if it is not\n"
     )
 
 

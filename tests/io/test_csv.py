@@ -41,6 +41,8 @@ SAVED = {
     "sep line": "sep=;\n" + EUROPEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "repeated header": CLEAN.replace("009", "id,text,price,tags\n009"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
@@ -62,14 +64,11 @@ def test_ways_of_saving(write, way, name):
 @pytest.mark.parametrize(
     ("content", "note"),
     [
-        (CLEAN.encode("cp1252"), "line 2: .*Windows-1252"),
         ("Sales, by month\n\n" + CLEAN, "line 3: taken as the header"),
         ("Sales;;;\nExported;today;;\n" + EUROPEAN, "line 3: taken as the header"),
-        (CLEAN.replace("-0.25,", "-0.25"), "line 3: 3 cells"),
-        (CLEAN.replace("009", "id,text,price,tags\n009"), "line 4: repeats the header"),
     ],
 )
-def test_what_is_assumed_is_reported(write, content, note):
+def test_a_title_is_left_out_and_told(write, content, note):
     path = write("t.csv", content)
     with pytest.warns(UserWarning, match=note):
         check(read(path, "tags"))
@@ -77,13 +76,30 @@ def test_what_is_assumed_is_reported(write, content, note):
         assert read(path).feature_names == ["id", "text", "price", "tags"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 @pytest.mark.parametrize("text", ["€€€ §§", "Ã© Ã¼ é", "coding: cp1252 é"])
 @pytest.mark.parametrize("above", [1, 2, 2**21])
-def test_the_encoding_is_found_from_any_text_at_any_place(write, encoding, text, above):
+def test_unicode_is_found_from_any_text_at_any_place(write, encoding, text, above):
     path = write("t.csv", f"x,text\n1,{'a' * above}\n2,{text} é\n".encode(encoding))
-    with warnings.catch_warnings(action="ignore" if encoding == "cp1252" else "error"):
-        assert read(path, delimiter=",").X["text"][1] == f"{text} é"
+    assert read(path, delimiter=",").X["text"][1] == f"{text} é"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "tag"),
+    [
+        ("cp1251", "курьер так и не привёз мой заказ", "доставка"),
+        ("cp1252", "Die Gebühr wurde zu spät erstattet", "Rückgabe"),
+        ("cp1250", "przesyłka dotarła za późno", "płatność"),
+        ("cp932", "荷物がまだ届いていません", "配送"),
+        ("gbk", "我的包裹到现在还没有收到", "配送"),
+        ("utf-16-le", "the parcel is late", "post"),
+        ("ascii", "C+AGE-x +ZeVnLIqe- ~{ab~}", "post"),
+    ],
+)
+def test_other_encodings(write, encoding, text, tag):
+    data = read(write("t.csv", f"text,tags\n{text},{tag}\n".encode(encoding)), "tags")
+    assert data.X["text"].tolist() == [text]
+    assert data.label_names == [tag]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
@@ -97,13 +113,10 @@ def test_a_byte_of_another_encoding_is_located(write):
     path = write("t.csv", b"x,t\n" + b"1,a\n" * 5000 + b"2,\xe9\n")
     with pytest.raises(ReadError, match="line 5002: not utf-8 text; set encoding="):
         read(path, encoding="utf-8")
-    with pytest.raises(ReadError, match=r"line 3: not UTF-8 or .*encoding="):
-        read(write("t.csv", b"x,t\n1,a\n2,\x81\n"))
-
-
-def test_a_row_of_totals_is_reported(write):
-    with pytest.warns(UserWarning, match="line 5: looks like a row of totals"):
-        read(write("t.csv", CLEAN + "Total,,1234.25,\n"), "tags")
+    path = write("t.csv", b"x,t\n" + b"1,a\n" * 60_000 + b"2,\xe9\n")  # past what chardet reads
+    with pytest.raises(ReadError, match="line 60002: not utf-8 text; set encoding="):
+        read(path)
+    assert read(path, encoding="cp1252").X["t"].iloc[-1] == "é"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +127,6 @@ def test_a_row_of_totals_is_reported(write):
         ('x\tt\n"Hi" I said\ta\n', "line 2: .*quoting=False", {"quoting": False}, '"Hi" I said'),
         ("1,5\n3,4\n", "line 1: .*header_row=1", {"header_row": 1}, 3),
         ("x,m:t\n1,5:a,b\n", "line 2: .*delimiter=", {"delimiter": ":"}, 1.5),
-        ("x,t\nあ,a\n".encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}, "あ"),
     ],
 )
 def test_an_option_settles_a_doubt(write, content, message, option, first):
@@ -192,6 +204,7 @@ def test_labels_follow_the_given_names(write):
         ('x,t\n1,a\n"open,b\n2,c\n', "t", "line 3: a quoted cell"),
         ("x,x,t\n1,2,a\n", "t", "2 columns are named 'x'"),
         ("x,t\n1,\n", "t", "holds no tags"),
+        ("x,t\nb\0,a\n", "t", "line 2: holds a NUL"),
         ("x,t\n", "t", "no rows"),
         ("", "t", "empty"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "tags", "cannot be read"),
@@ -211,6 +224,7 @@ def test_errors_are_one_line_that_names_the_file(write, content, labels, message
         {"delimiter": "::"},
         {"encoding": "zip"},
         {"header_row": -1},
+        {"untagged_rows": "drop"},
     ],
 )
 def test_bad_options(write, option):
@@ -251,7 +265,8 @@ def test_tables_round_trip(write, rows, delimiter, decimal, encoding):
     for text, (_, number, tags) in zip(texts, rows, strict=True):
         writer.writerow([text, repr(number).replace(".", decimal), "|".join(tags)])
     path = write("t.csv", out.getvalue().encode(encoding))
-    data = read(path, "tags", decimal=decimal, label_names=list("pqr"))
+    as_written = {"untagged_rows": "keep", "repeated_rows": "keep"}
+    data = read(path, "tags", decimal=decimal, label_names=list("pqr"), **as_written)
     assert data.X["text"].tolist() == texts
     assert data.X["x"].tolist() == [number for _, number, _ in rows]
     assert_array_equal(data.y, [[tag in tags for tag in "pqr"] for _, _, tags in rows])

@@ -44,8 +44,7 @@ def test_a_json_array(write, name, indent):
 
 
 def test_rows_under_a_key(write):
-    with pytest.warns(UserWarning, match="from the key 'data'"):
-        check(read(write("a.json", json.dumps({"version": 1, "data": ROWS})), "tags"))
+    check(read(write("a.json", json.dumps({"version": 1, "data": ROWS})), "tags"))
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split"])
@@ -66,16 +65,6 @@ def test_a_table_without_a_header(write):
     data = read(path, "2", header_row=0)
     assert data.X.to_dict("list") == {"1": ["fine day", "so sad"], "3": ["x1", "x2"]}
     assert data.label_names == ["2", "27"] and data.y.tolist() == [[0, 1], [1, 0]]
-    with pytest.warns(UserWarning, match="header_row=0"):
-        read(write("a.tsv", "so sad\t2\tx2\nfine day\t27\tx1\n"), "2")
-
-
-def test_a_title_above_a_table_without_a_header_is_told(write):
-    rows = "fine day\ta\nso sad\tb\n"
-    with pytest.warns(UserWarning, match="line 1: looks like a title"):
-        read(write("a.tsv", f"My export\t\n\t\n{rows}"), "2", header_row=0)
-    untagged = read(write("a.tsv", f"hello\t\n{rows}bye\t\n"), "2", header_row=0)
-    assert untagged.y.sum(1).tolist() == [0, 1, 1, 0]
 
 
 def test_rows_keep_their_numbers_past_empty_ones(write):
@@ -102,8 +91,6 @@ def test_files_that_do_not_go_together(write):
     first = write("a.csv", "x,z,t\n1,1,a\n")
     with pytest.raises(ReadError, match=r"b\.csv: lacks the label columns 't'"):
         read([first, write("b.csv", "x,z\n2,2\n")], "t")
-    with pytest.warns(UserWarning, match=r"b\.csv: lacks the columns 'z'"):
-        read([first, write("b.csv", "x,t\n2,b\n")], "t")
     with pytest.raises(ReadError, match="libsvm cannot be joined with csv"):
         read([first, write("b.svm", "0 1:1\n")], "t")
 

@@ -1,7 +1,6 @@
 """The ways in which spreadsheets and labelling tools write labels."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
-from torch_rgmp.io import ReadError, parse_tags, read, read_batches
+from torch_rgmp.io import ReadError, parse_tags, read
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -21,14 +20,7 @@ def tags(data):
 @pytest.mark.parametrize("mark", ["1", "1.0", "x", "X", "yes", "TRUE", "✓"])
 def test_blank_is_absent_where_no_cell_says_no(write, mark):
     path = write("t.csv", f"n,a,b\n1,{mark},\n2,,{mark}\n3,{mark},{mark}\n4,,\n")
-    with pytest.warns(UserWarning, match="no label column holds a 0"):
-        assert read(path, "a:b").y.tolist() == [[1, 0], [0, 1], [1, 1], [0, 0]]
-
-
-def test_blank_is_missing_where_any_cell_says_no(write):
-    path = write("t.csv", "n,a,b\n1,1,\n2,,1\n3,1,0\n")
-    batches = [batch.y for batch in read_batches(path, "a:b", batch_size=1)]
-    assert_array_equal(np.vstack(batches), [[1, nan], [nan, 1], [1, 0]])
+    assert read(path, "a:b").y.tolist() == [[1, 0], [0, 1], [1, 1], [0, 0]]
 
 
 def test_minus_one_is_absent_unless_there_are_zeros_too(write):
@@ -56,29 +48,9 @@ def test_yes_and_no_in_another_language_are_not_tags(write):
 
 
 def test_a_hash_separates_tags_but_not_c_sharp(write):
-    with pytest.warns(UserWarning, match="'#' is read as what separates tags"):
-        data = read(write("t.csv", "n,t\n1,a#b\n2,b#a\n3,a\n4,C#\n5,C##a\n"), "t")
+    data = read(write("t.csv", "n,t\n1,a#b\n2,b#a\n3,a\n4,C#\n5,C##a\n"), "t")
     assert tags(data) == [["a", "b"], ["a", "b"], ["a"], ["C#"], ["C#", "a"]]
     assert parse_tags(["C#", "F#", "C#;Java"]) == [["C#"], ["F#"], ["C#", "Java"]]
-
-
-@pytest.mark.parametrize(
-    ("cells", "mark"),
-    [
-        (["Drama / Comedy", "War"], "/"),
-        (["Drama/Comedy", "Drama/War"], "/"),
-        (["a/b", "b"], "/"),
-        (["a+b", "b+a"], "+"),
-        (["a#b"], "#"),
-        (["<a><b>", "<c>"], "<>"),
-        (["体育、新闻"], "、"),
-    ],
-)
-def test_a_doubtful_separator_is_told(write, cells, mark):
-    path = write("t.csv", pd.DataFrame({"n": 1, "t": cells}).to_csv(index=False))
-    with pytest.warns(UserWarning, match=re.escape(f"one tag; set tag_separator='{mark}'")):
-        assert tags(read(path, "t"))[0] == cells[:1]
-    assert len(tags(read(path, "t", tag_separator=mark))[0]) == 2
 
 
 OBJECTS = [
@@ -90,7 +62,7 @@ OBJECTS = [
     [{"name": tag, "selected": tag != "c", "default": False} for tag in "abc"],
     [{"label": "a", "value": 4}, {"label": "b", "value": 9}],
     [{"id": 7, "result": [{"type": "choices", "value": {"choices": ["a", "b"]}}]}],
-    [{"result": [{"value": {"choices": [tag]}}], "was_cancelled": tag == "c"} for tag in "abc"],
+    [{"result": [{"value": {"choices": ["a", t]}}], "was_cancelled": t == "c"} for t in "bcc"],
     {"a": 1.0, "b": 1.0, "c": 0.0},
     {"a": True, "b": True, "c": False},
 ]
@@ -136,7 +108,7 @@ def test_a_tag_may_be_named_no():
     ],
 )
 def test_the_output_of_a_classifier_is_told_from_tags(write, cells, note):
-    with pytest.warns(UserWarning, match=note):
+    with pytest.raises(ReadError, match=note):
         read(write("t.json", json.dumps([{"n": 1, "t": cell} for cell in cells * 5])), "t")
 
 
@@ -147,27 +119,10 @@ def test_label_studio_writes_a_lone_choice_bare(write):
     assert tags(read(write("t.csv", text), "t")) == [["a"], ["a", "b"], []]
 
 
-@pytest.mark.parametrize("unfinished", [[], [{"result": [], "was_cancelled": True}]])
-def test_a_task_that_nobody_labelled_is_told(write, unfinished):
-    given = [[{"result": [{"value": {"choices": ["a"]}}]}], [{"result": []}], unfinished]
-    tasks = [{"data": {"text": "late"}, "annotations": own} for own in given]
-    with pytest.warns(UserWarning, match="record 3: tasks that nobody labelled") as told:
-        assert tags(read(write("t.json", json.dumps(tasks)), "annotations")) == [["a"], [], []]
-    assert len(told) == 1
-
-
 def test_a_lone_choice_keeps_the_comma_that_a_list_shows_in_it():
     cells = [{"choices": ["late, lost", "b"]}, "late, lost", "b"]
     assert parse_tags(cells) == [["late, lost", "b"], ["late, lost"], ["b"]]
-    assert parse_tags([*cells, "b, c"])[1::2] == [["late, lost"], ["b", "c"]]
-
-
-def test_splitting_a_bare_cell_beside_lists_is_told(write):
-    rows = [{"n": 1, "t": {"choices": ["a", "b"]}}, {"n": 2, "t": "late, lost"}]
-    path = write("t.json", json.dumps(rows))
-    with pytest.warns(UserWarning, match="',' is read as what separates tags; set tag_separator"):
-        assert tags(read(path, "t"))[1] == ["late", "lost"]
-    assert tags(read(path, "t", tag_separator=""))[1] == ["late, lost"]
+    assert parse_tags([*cells, "b, c"], separator=",")[1::2] == [["late, lost"], ["b", "c"]]
 
 
 def test_a_printed_list_of_nothing_has_no_tags():
@@ -220,12 +175,6 @@ def test_a_file_of_names_for_numbered_tags(write, names):
     assert tags(table) == tags(matrix) == [["a", "c"], ["b"]]
     with pytest.raises(ReadError, match="'3' has no name"):
         read(write("t.csv", "n;t\n1;3\n"), "t", tag_names=names)
-
-
-def test_a_word_among_numbered_tags_is_reported(write):
-    with pytest.warns(UserWarning, match="neither a number nor a name.*: 'n/a'$"):
-        data = read(write("t.csv", "n,t\n1,0.0\n2,1e0\n3,b\n4,n/a\n"), "t", tag_names=["a", "b"])
-    assert tags(data) == [["a"], ["b"], ["b"], ["n/a"]]
 
 
 def test_rare_labels_are_left_out_and_counted(write):

@@ -55,14 +55,6 @@ def test_known_names_settle_the_separator_and_the_spelling():
     assert tags == [["rock, pop", "jazz"], ["rock, pop"], ["new"]]
 
 
-@pytest.mark.parametrize(
-    ("cells", "note"), [("haze road\n2,road", "tag_separator=' '"), ("News\n2,news", "look alike")]
-)
-def test_doubtful_tags_are_reported(write, cells, note):
-    with pytest.warns(UserWarning, match=note):
-        read(write("t.csv", f"x,tags\n1,{cells}\n"), "tags")
-
-
 def test_vectors_are_not_taken_for_tags(write):
     with pytest.raises(ReadError, match="vectors of 0 and 1"):
         read(write("t.jsonl", '{"x": 1, "y": [0, 1, 0]}\n'), "y")

@@ -58,10 +58,28 @@ def test_text_in_a_workbook_stays_text(tmp_path):
     assert cells(path)[7:] == [[("_x005F_x0041_", "s")], [(2.5, "n")]]
 
 
-def test_the_limits_of_a_sheet_are_told(tmp_path, monkeypatch):
-    with pytest.warns(UserWarning, match="cut 1 cells"):
-        write_table(path := tmp_path / "a.xlsx", pd.DataFrame({"text": ["a" * 40_000]}))
+@pytest.mark.parametrize("suffix", TABLES)
+def test_text_that_starts_like_a_formula_reads_back(tmp_path, suffix):
+    texts = ["-Nx1a", "+4412", "@kim", "=1+1", "'=1+1", "''@a", "'tis", "'-5", "-5", "_x0041_"]
+    table = pd.DataFrame({"=h": texts, "tags": [["=a", "b;c"], ["d, e"]] * 5})
+    write_table(path := tmp_path / f"t{suffix}", table)
+    data = read(path, "tags", tag_separator=";")
+    assert data.X["=h"].tolist() == texts
+    assert {type(text) for text in data.X["=h"]} == {str}
+    assert data.label_names == ["=a", "b;c", "d, e"]
+
+
+def test_guarded_digits_stay_text(tmp_path):
+    write_table(path := tmp_path / "t.csv", pd.DataFrame({"phone": ["+4412", "+4413"]}))
+    assert path.read_text() == "phone\n'+4412\n'+4413\n"
+    assert read(path).X["phone"].tolist() == ["+4412", "+4413"]
+
+
+def test_what_a_sheet_cannot_hold_is_refused(tmp_path, monkeypatch):
+    write_table(path := tmp_path / "a.xlsx", pd.DataFrame({"text": ["a" * 32_767]}))
     before = path.read_bytes()
+    with pytest.raises(ValueError, match="at most 32,767 characters"):
+        write_table(path, pd.DataFrame({"text": ["a" * 32_768]}))
     monkeypatch.setattr(_write, "_SHEET_ROWS", 2)
     with pytest.raises(ValueError, match="at most 2 rows"):
         write_table(path, TABLE)

@@ -20,11 +20,11 @@ import pandas as pd
 import torch
 import transformers
 from sklearn.linear_model import LogisticRegression
+from torch_rgmp.experts import _forest, _networks
 
 from torch_rgmp import LaMPClassifier, RGMPClassifier, RGMPRefiner, load
 from torch_rgmp.cli import main
 from torch_rgmp.estimators import model_file
-from torch_rgmp.experts import _forest, _networks
 from torch_rgmp.graph import Relation
 from torch_rgmp.training.checkpoint import Checkpoint
 from torch_rgmp.training.loop import Trainer

@@ -84,7 +84,7 @@ def fit_and_save(clf: Classifier, file: TrainingFile, args: argparse.Namespace) 
     data, features, weight, groups = file
     names, X_val, y_val = data.label_names, None, None
     if args.validation is not None:
-        X_val, y_val = NewFile(args.validation, features, names, args).with_labels()
+        X_val, y_val, _ = NewFile(args.validation, features, names, args).to_score()
     clf.fit(
         data.X,
         data.y,

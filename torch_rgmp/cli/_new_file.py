@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._utils.labels import tags_of, warn_of_unseen
+from torch_rgmp._utils.messages import listing
 from torch_rgmp._utils.names import are_numbered
 from torch_rgmp._utils.typing import Labels, Matrix, Rows
 from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, given
@@ -66,7 +67,11 @@ class NewFile:
 
     def batches(self, size: int, known_column: str | None) -> Iterator[Batch]:
         """The rows, with the tags that a column of them lists."""
-        options = self._options | {"label_names": self.label_names if known_column else None}
+        options = self._options | {
+            "label_names": self.label_names if known_column else None,
+            "untagged_rows": "keep",  # every row gets an answer
+            "empty_labels": "missing",  # only the tags that are present count as known
+        }
         for data in read_batches(
             self.path, known_column, batch_size=size, new_tags=True, **options
         ):
@@ -79,18 +84,36 @@ class NewFile:
                     warn_of_unseen(unseen)
             yield Batch(self._rows(data), known, data)
 
-    def with_labels(self) -> tuple[Rows, Labels]:
-        """All of `X` and `y`. If it has tags that the model lacks, `y` is a list per row."""
-        return self.labelled()[:2]
+    def to_score(self) -> tuple[Rows, Labels, Dataset]:
+        """`labelled`, for rows that must have some of the model's tags to say anything of it."""
+        X, y, data = self.labelled()
+        counts = np.ravel(sparse.csr_array(data.y == 1).sum(0))
+        found = [name for name, count in zip(data.label_names, counts, strict=True) if count]
+        if not found:
+            raise ReadError(f"{self.path}: its labels hold no tags; check --labels")
+        if set(found).isdisjoint(self.label_names):
+            raise ReadError(
+                f"{self.path}: none of the tags {listing(found)} is one of the model's, which are "
+                f"{listing(self.label_names)}; check --labels, --tag-separator and --tag-names"
+            )
+        return X, y, data
 
-    def labelled(self) -> tuple[Rows, Labels, Dataset]:
-        """`with_labels`, and all columns as they were read."""
+    def labelled(self, **options: str) -> tuple[Rows, Labels, Dataset]:
+        """`X`, `y`, and all columns as they were read, under further `options` of `read`.
+
+        If the file has tags that the model lacks, `y` is a list per row.
+        """
         # The numbers of a matrix's labels are tags too.
         is_open = self._features.table is None and are_numbered(self.label_names)
-        names, paths = None if is_open else self.label_names, [self.path, *self._more]
+        reading: dict[str, Any] = {"repeated_rows": self.layout.repeated_rows}
+        reading |= self._options | options
         with about(self.path):
             data = read(
-                paths, self.layout.labels, label_names=names, new_tags=True, **self._options
+                [self.path, *self._more],
+                self.layout.labels,
+                label_names=None if is_open else self.label_names,
+                new_tags=True,
+                **reading,
             )
             if data.y is None:
                 raise ValueError("no labels were found; name them with --labels")

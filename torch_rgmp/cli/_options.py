@@ -9,9 +9,19 @@ from typing import Any
 OptionGroup = argparse._ActionsContainer  # a parser, or a group of its options
 
 METRICS = ("example_f1", "micro_f1", "macro_f1", "hamming_accuracy", "subset_accuracy")
-REMEMBERED_OPTIONS = ("labels", "tag_separator", "zero_based", "tag_names")
+ROW_OPTIONS = ("empty_labels", "untagged_rows", "repeated_rows")
+REMEMBERED_OPTIONS = ("labels", "tag_separator", "zero_based", "tag_names", *ROW_OPTIONS)
 # These describe one file. Of them, a model keeps only the decimal marks and a lack of header.
-FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "quoting", "header_row", "sheet")
+FILE_OPTIONS = (
+    "format",
+    "encoding",
+    "delimiter",
+    "decimal",
+    "quoting",
+    "pad_rows",
+    "header_row",
+    "sheet",
+)
 GRAPH_OPTIONS = ("top_k", "percentiles")
 RELATION_OPTIONS = ("hierarchy", "synonyms", "exclusions", "relation")
 
@@ -171,14 +181,21 @@ def add_reading(parser: argparse.ArgumentParser, *, labels: bool = True) -> None
             metavar="COLUMNS",
             help="columns of tags or of 0/1, as a,b,c or 'tag_*' or a:c; or a Mulan XML file",
         )
+        text = "what an empty cell means among columns of 0/1"
+        add("--empty-labels", choices=("absent", "missing"), help=text)
+        text = "keep rows without tags if none applies; skip them if they are not yet tagged"
+        add("--untagged-rows", choices=("keep", "skip"), help=text)
+        text = "merge equal rows if the file has a row for each tag"
+        add("--repeated-rows", choices=("keep", "merge"), help=text)
     add("--tag-separator", metavar="CHARS", help="between tags; '' for one tag per cell")
     add("--tag-names", metavar="FILE", help="names for tags that are numbers, one per line from 0")
     add("--format", help="csv, tsv, xlsx, parquet, json, jsonl, fasttext, arff, libsvm or npz")
-    add("--encoding", help="default: UTF-8, UTF-16, UTF-32 or Windows-1252")
+    add("--encoding", help="such as utf-8 or cp1252 (default: detected)")
     add("--delimiter", metavar="CHAR", help="between cells")
     add("--decimal", metavar="MARK", help="'.' or ',', for numbers such as 1,234")
     switch: dict[str, Any] = {"action": "store_false", "default": None}
     add("--no-quoting", dest="quoting", help="quotes are ordinary text", **switch)
+    add("--pad-rows", action="store_true", default=None, help="lines may omit their last cells")
     add("--header-row", type=_line, metavar="N", help="the line of the column names; 0 for none")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--one-based", dest="zero_based", help="libsvm features count from 1", **switch)

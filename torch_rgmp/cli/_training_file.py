@@ -14,7 +14,7 @@ from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._new_file import about
-from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, data_files, given
+from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, ROW_OPTIONS, data_files, given
 from torch_rgmp.features import Features, FileLayout, score_columns
 from torch_rgmp.io import Dataset, is_label_file, read, read_tag_names
 from torch_rgmp.io.cells import clean, to_number
@@ -62,8 +62,8 @@ def read_training_file(args: argparse.Namespace, console: Console) -> TrainingFi
     console.note(f"  {len(data.label_names):,} labels: {listing(data.label_names)}")
     if untagged := np.count_nonzero(np.ravel(cast(Matrix, data.y).sum(1)) == 0):
         console.note(
-            f"  rows with no label: {untagged:,}. They teach that none applies, so leave out any "
-            "that are not yet tagged"
+            f"  rows with no label: {untagged:,}. They teach that none applies; "
+            "--untagged-rows skip leaves them out"
         )
     if data.hierarchy:
         console.note(f"  a hierarchy of {len(data.hierarchy):,} pairs")
@@ -98,12 +98,12 @@ def read_scores_file(args: argparse.Namespace, console: Console) -> TrainingFile
 
 def _layout(args: argparse.Namespace, data: Dataset, *, is_table: bool) -> FileLayout:
     """What a model remembers of the file, so that no other file need travel with it."""
-    layout = FileLayout(**given(args, ("labels", "tag_separator", "zero_based")))
+    layout = FileLayout(**given(args, ("labels", "tag_separator", "zero_based", *ROW_OPTIONS)))
     # A range would mean other columns in a file that orders them differently.
     if is_label_file(layout.labels) or any(":" in name for name in layout.labels):
         layout = replace(layout, labels=data.label_columns)
     if args.tag_names is not None:
-        layout = replace(layout, tag_names=read_tag_names(args.tag_names))
+        layout = replace(layout, tag_names=read_tag_names(args.tag_names).names)
     if args.header_row == 0:
         layout = replace(layout, header_row=0)
     if data.format == "fasttext":

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
 
     clf = saved_classifier(args)
     file = NewFile(args.data, clf.features_, clf.label_names_, args, args.more_data)
-    X, y, data = file.labelled()
+    X, y, data = file.to_score()
     tags = {tag for row in y for tag in row} if isinstance(y, list) else set()
     unseen = sorted(tags.difference(clf.label_names_))
     if unseen:

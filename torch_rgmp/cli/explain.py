@@ -77,7 +77,7 @@ def _find_row(file: "NewFile", args: argparse.Namespace) -> tuple[Any, Any]:
 def _true_labels(file: "NewFile", args: argparse.Namespace) -> list[str]:
     from torch_rgmp._utils.labels import aligned_labels
 
-    _, y, data = file.labelled()
+    _, y, data = file.labelled(untagged_rows="keep", repeated_rows="keep")
     y = aligned_labels(y, file.label_names, extra=False)
     row = y[[list(data.row_numbers).index(args.row)]].toarray()[0]
     return [name for name, value in zip(file.label_names, row, strict=True) if value == 1]

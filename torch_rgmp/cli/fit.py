@@ -6,7 +6,7 @@ import time
 
 from torch_rgmp.cli import _options
 from torch_rgmp.cli._console import Console
-from torch_rgmp.cli._output import PICTURES, check_output, write_picture
+from torch_rgmp.cli._output import PICTURES, check_model_output, check_output, write_picture
 
 SUMMARY = "Train a model on a labelled file."
 
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
         console.rank = int(os.environ.get("RANK", 0))
     if not console.rank:
         inputs = [*_options.graph_inputs(args), args.validation, args.checkpoint]
-        check_output(args.output, inputs)
+        check_model_output(args.output, inputs)
         check_output(args.plot, [*inputs, args.output], PICTURES)
 
     from torch_rgmp.cli._models import fit_and_save, new_classifier

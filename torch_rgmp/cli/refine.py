@@ -4,7 +4,7 @@ import argparse
 
 from torch_rgmp.cli import _options
 from torch_rgmp.cli._console import Console
-from torch_rgmp.cli._output import check_output
+from torch_rgmp.cli._output import check_model_output
 
 SUMMARY = "Train the label graph on top of another model's held-out scores."
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, console: Console) -> None:
     """Train, and write a model file for which the other commands take tables of scores."""
-    check_output(args.output, [*_options.graph_inputs(args), args.validation])
+    check_model_output(args.output, [*_options.graph_inputs(args), args.validation])
 
     from torch_rgmp.cli._models import fit_and_save, graph_params, training_params
     from torch_rgmp.cli._training_file import read_scores_file

@@ -78,6 +78,9 @@ class FileLayout:
         tag_names: As for `io.read`.
         header_row: 0 if the file had no header.
         fallback_format: `fasttext` if it was such a file, so that a new one needs no tags.
+        empty_labels: As for `io.read`.
+        untagged_rows: Likewise.
+        repeated_rows: Likewise.
     """
 
     labels: list[str] = field(default_factory=list)
@@ -87,6 +90,9 @@ class FileLayout:
     tag_names: dict[str, str] | None = None
     header_row: int | None = None
     fallback_format: str = "csv"
+    empty_labels: str | None = None
+    untagged_rows: str | None = None
+    repeated_rows: str | None = None
 
 
 @dataclass(frozen=True)
@@ -230,6 +236,8 @@ class Features:
             "tag_names": self.file.tag_names,
             "header_row": self.file.header_row,
             "fallback_format": self.file.fallback_format,
+            "empty_labels": self.file.empty_labels,
+            "untagged_rows": self.file.untagged_rows,
         }
 
     def select(self, data: Dataset, label_names: Sequence[str]) -> pd.DataFrame | Matrix:

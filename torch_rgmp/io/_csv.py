@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import dropwhile, islice
 
 from torch_rgmp._utils.messages import option
 from torch_rgmp.io import _limits
+from torch_rgmp.io._formulas import unguarded
 from torch_rgmp.io._grid import (
     SAMPLE_ROWS,
     Row,
@@ -72,7 +73,7 @@ def _rows(source: Source, options: Options, delimiter: str) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            yield line, [cell.strip() or None for cell in cells]
+            yield line, [unguarded(cell.strip()) or None for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         message = (
@@ -103,6 +104,8 @@ def _find_delimiter(source: Source, options: Options) -> str:
         if position and not named and fitting < max(1, _REGULAR_ROWS * len(below)):
             return False, False, -1, 0
         if options.header_row == 0:  # nothing sets the first row above the others
+            if options.labels:  # beside them is another column, so a line of one cell is a title
+                sample = list(dropwhile(lambda row: len(row[1]) == 1, sample)) or sample
             width, fitting = Counter(len(cells) for _, cells in sample).most_common(1)[0]
             return False, width > 1 and fitting >= _REGULAR_ROWS * len(sample), fitting, width
         return named, len(header) > 1, fitting, len(header)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._utils.messages import listing
+from torch_rgmp._utils.messages import listing, option
 from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp.io._label_columns import label_order
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table import TableReading
-from torch_rgmp.io._types import Block, Dataset, Matrix, label_matrix
+from torch_rgmp.io._types import Block, Dataset, Matrix, Options, label_matrix
 
 
 def respelled(blocks: Sequence[Block]) -> list[Block]:
@@ -29,17 +29,34 @@ def respelled(blocks: Sequence[Block]) -> list[Block]:
     return alike
 
 
-def check_columns(blocks: Sequence[Block], reading: TableReading) -> None:
-    """Refuse a file without the labels, and report one without a feature."""
+def check_columns(blocks: Sequence[Block], reading: TableReading, options: Options) -> None:
+    """Refuse a file that lacks the labels, or a feature that `columns` does not name outright."""
+    features = reading.feature_names
+    if options.number_columns is not None:  # a model's columns are known, and it ignores others
+        needed = NameIndex([*options.number_columns, *options.text_columns])
+        features = [name for name in features if needed.find(name)]
+    named = NameIndex(options.columns)
+    features = [name for name in features if not named.find(name)]
     for block in blocks:
         absent = [name for name in reading.label_columns if name not in block.columns]
         if absent and (absent == reading.label_columns or not block.source.is_nested):
             raise block.source.error(
                 f"lacks the label columns {listing(absent)} of the other files"
             )
-        absent = [name for name in reading.feature_names if name not in block.columns]
-        if absent and (absent == reading.feature_names or not block.source.is_nested):
-            block.source.warn(f"lacks the columns {listing(absent)}, which are read as empty")
+        absent = [name for name in features if name not in block.columns]
+        if block.source.is_nested:  # records leave out the keys that they have no value for
+            absent = [name for name in absent if _is_always_filled(name, blocks)]
+        if absent:
+            raise block.source.error(
+                f"lacks the columns {listing(absent)} of the other files, and has "
+                f"{listing(list(block.columns))}; rename them, or name those to use in "
+                f"{option('columns')}, and any that a file lacks will be empty there"
+            )
+
+
+def _is_always_filled(name: str, blocks: Sequence[Block]) -> bool:
+    """Whether every row has a value, in the files that have the column."""
+    return all(None not in block.columns.get(name, ()) for block in blocks)
 
 
 def aligned(sources: Sequence[Source], parts: Sequence[Dataset]) -> list[Dataset]:

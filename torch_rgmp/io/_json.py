@@ -12,7 +12,7 @@ from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.io import _limits
 from torch_rgmp.io._grid import names_a_column
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._tags import are_flags
+from torch_rgmp.io._tag_objects import are_flags
 from torch_rgmp.io._types import Block, NoRowsError, Options
 from torch_rgmp.io.cells import Cell, clean
 
@@ -39,9 +39,6 @@ def _records(source: Source, options: Options) -> Iterator[tuple[int, dict[str, 
             value = {"text": value[0], **value[1]}
         if not isinstance(value, dict):
             raise source.error(f"expected one JSON object per row, not {shorten(value)}", number)
-        if "annotations" in labels and _is_unlabelled_task(value):
-            fix = "export only finished tasks, unless these truly have none"
-            source.warn(f"tasks that nobody labelled are read as having no tags; {fix}", number)
         try:
             record = _unique(list(_flattened(value, "", labels)))
         except (ValueError, RecursionError) as error:
@@ -65,13 +62,6 @@ def _records(source: Source, options: Options) -> Iterator[tuple[int, dict[str, 
                 number,
             )
         yield number, cells
-
-
-def _is_unlabelled_task(record: dict[str, Any]) -> bool:
-    """Whether this is a task of Label Studio's that was skipped, or never opened."""
-    given = record.get("annotations")
-    is_task = isinstance(record.get("data"), dict) and isinstance(given, list)
-    return is_task and all(isinstance(a, dict) and a.get("was_cancelled") for a in given or ())
 
 
 def _values(source: Source, options: Options) -> Iterator[tuple[int, Any]]:
@@ -127,7 +117,6 @@ def _rows_of(source: Source, options: Options, whole: Any) -> list[Any]:
         raise source.error(f"holds a table as one object, and not an object per row; {fix}")
     lists = [k for k, p in whole.items() if isinstance(p, list) and set(map(type, p)) == {dict}]
     if len(lists) == 1 and not names_a_column(list(whole), options):
-        source.warn(f"the rows are taken from the key {shorten(lists[0])}")
         return whole[lists[0]]
     return [whole]
 

@@ -23,6 +23,7 @@ from torch_rgmp.io._label_columns import chosen_columns, label_order
 from torch_rgmp.io._libsvm import read_libsvm
 from torch_rgmp.io._npz import read_npz
 from torch_rgmp.io._parquet import parquet_blocks
+from torch_rgmp.io._rows import as_asked, check_labels, check_rows, finished
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table import TableReading
 from torch_rgmp.io._tag_names import TagNames, named, read_tag_names
@@ -39,6 +40,12 @@ _TABLES = {
     "fasttext": _fasttext.fasttext_blocks,
 }
 _MATRICES = {"arff": read_arff, "libsvm": read_libsvm, "npz": read_npz}
+_CHOICES = {
+    "decimal": (".", ","),
+    "empty_labels": ("absent", "missing"),
+    "untagged_rows": ("keep", "skip"),
+    "repeated_rows": ("keep", "merge"),
+}
 _BLOCK_ROWS = 1024  # few enough for a reader's rows to stay in the CPU's cache
 
 LabelSource = str | os.PathLike[str] | Sequence[str] | None
@@ -56,6 +63,9 @@ def read(
     new_tags: bool = False,
     tag_separator: str | None = None,
     tag_names: TagNames | None = None,
+    empty_labels: str | None = None,
+    untagged_rows: str | None = None,
+    repeated_rows: str | None = None,
     text_columns: Sequence[str] = (),
     number_columns: Sequence[str] | None = None,
     encoding: str | None = None,
@@ -63,6 +73,7 @@ def read(
     decimal: str | None = None,
     decimals: Mapping[str, str] | None = None,
     quoting: bool = True,
+    pad_rows: bool = False,
     header_row: int | None = None,
     sheet: str | None = None,
     n_features: int | None = None,
@@ -70,8 +81,9 @@ def read(
 ) -> Dataset:
     """Read features and labels from a file, which may be compressed with gzip, bzip2 or xz.
 
-    What is skipped or assumed on the way, such as a title above the header, is reported as a
-    `UserWarning`. An option that does not apply to the file's format has no effect.
+    A file that could mean two things is refused, and the option that the error names is final.
+    What is left out, such as a title above the header, is told in a `UserWarning`. An option that
+    does not apply to the file's format has no effect.
 
     Args:
         path: A CSV, TSV, xlsx, Parquet, JSON, JSON Lines, fastText, ARFF, libsvm or npz file; or
@@ -91,16 +103,23 @@ def read(
             whichever one of `|`, `;`, `,` and tab the column holds.
         tag_names: Names for tags that are numbers: a mapping, or a list or a file with a name on
             each line, which count from 0.
+        empty_labels: What an empty cell of a label's own column means: `"absent"` or `"missing"`.
+            By default it is absent if no cell says no, and missing if many do.
+        untagged_rows: `"skip"` if rows without tags are not yet tagged; `"keep"` if no tag applies
+            to them. By default they are kept, but a long run of them is refused.
+        repeated_rows: `"merge"` if a table has a row for each tag of an example; `"keep"` if equal
+            rows with different tags are examples of their own. By default many such are refused.
         text_columns: Columns of a table that stay text even if they look like numbers. Names
             that the file lacks are ignored.
         number_columns: The only columns that have to be numbers. Another one whose decimal mark
             is in doubt then stays text, and is no error.
-        encoding: By default UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252.
+        encoding: By default the one that chardet finds.
         delimiter: The character between cells. By default comma, semicolon, tab or `|`.
         decimal: `"."` or `","`: the decimal mark of columns such as `1,234` that fit both.
         decimals: The mark of each such column, by name, where nothing in the file settles it:
             usually the training file's `Dataset.decimals`.
         quoting: `False` if quotes in a delimited file are ordinary text.
+        pad_rows: Whether a line may leave out its last cells, which are then empty.
         header_row: The line or sheet row, from 1, that holds the column names. With 0 there is
             none, and the columns are named `"1"`, `"2"` and so on.
         sheet: The name of the workbook's sheet.
@@ -119,27 +138,58 @@ def read(
         >>> data.X["price"].tolist(), data.label_names, data.decimals
         ([1234.5, 7.0], ['a', 'b'], {'price': ','})
     """
-    options = _checked(**locals())
-    sources = [Source(own, encoding) for own in _paths(path)]
-    formats, blocks, matrices = [], [], []
+    options = _checked(
+        path,
+        labels,
+        columns=columns,
+        keep=keep,
+        format=format,
+        fallback_format=fallback_format,
+        label_names=label_names,
+        new_tags=new_tags,
+        tag_separator=tag_separator,
+        tag_names=tag_names,
+        empty_labels=empty_labels,
+        untagged_rows=untagged_rows,
+        repeated_rows=repeated_rows,
+        text_columns=text_columns,
+        number_columns=number_columns,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        decimals=decimals,
+        quoting=quoting,
+        pad_rows=pad_rows,
+        header_row=header_row,
+        sheet=sheet,
+        n_features=n_features,
+        zero_based=zero_based,
+    )
+    sources = [Source(file, encoding) for file in expand_paths(path)]
+    formats = []
+    blocks = []
+    matrices = []
     for source in sources:
         with source:
-            formats.append(own := format or detect_format(source, options))
-            if own in _MATRICES:
-                matrices.append(_read_matrix(source, options, own))
+            found = format or detect_format(source, options)
+            formats.append(found)
+            if found in _MATRICES:
+                matrices.append(_read_matrix(source, options, found))
             else:
-                rows = _TABLES[own](source, replace(options, format=own), _BLOCK_ROWS)
+                rows = _blocks(source, replace(options, format=found), _BLOCK_ROWS)
                 blocks.append(concatenate(source, rows))
                 if not blocks[-1].lines:
                     raise source.error("no rows of data")
         if blocks and matrices:
-            raise source.error(f"{own} cannot be joined with {formats[0]}; convert one of them")
+            raise source.error(f"{found} cannot be joined with {formats[0]}; convert one of them")
     if matrices:
-        return joined(matrices if len(matrices) == 1 else aligned(sources, matrices))
-    blocks = respelled(blocks)
-    reading = _reading(sources[0], options, blocks, formats[0])
-    check_columns(blocks, reading)
-    return replace(joined([reading.convert(block) for block in blocks]), format=formats[0])
+        data = joined(matrices if len(matrices) == 1 else aligned(sources, matrices))
+    else:
+        data = _read_tables(blocks, options, formats[0])
+    if data.y is not None:
+        data = as_asked(data, options)
+        check_labels(sources[0], data, options)
+    return data
 
 
 def read_batches(
@@ -152,7 +202,8 @@ def read_batches(
     """Read a file in batches that together equal what `read` returns.
 
     A table is streamed twice: once, before the first batch, to decide how each column is read,
-    and once to convert it. ARFF, libsvm and npz files are read whole and sliced.
+    and once to convert it. ARFF, libsvm and npz files are read whole and sliced. Rows are taken as
+    they come: repeated rows cannot be merged, and neither they nor untagged rows are refused.
 
     Args:
         path: One file, as for `read`.
@@ -169,7 +220,10 @@ def read_batches(
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     checked = _checked(path, labels, **options)
-    return _batches(Source(path, checked.encoding), checked, batch_size)
+    if checked.repeated_rows == "merge":
+        raise ValueError(f"{option('repeated_rows', 'merge')} needs the whole file; use read")
+    batches = _batches(Source(path, checked.encoding), checked, batch_size)
+    return filter(len, (as_asked(batch, checked) for batch in batches))
 
 
 def _batches(source: Source, options: Options, size: int) -> Iterator[Dataset]:
@@ -180,11 +234,27 @@ def _batches(source: Source, options: Options, size: int) -> Iterator[Dataset]:
             for start in range(0, len(data), size):
                 yield data.take(slice(start, start + size))
             return
-        options, blocks, start = replace(options, format=format), _TABLES[format], 0
-        reading = _reading(source, options, blocks(source, options, _BLOCK_ROWS), format)
-        for block in blocks(source, options, size):
+        options = replace(options, format=format)
+        reading = _reading(source, options, _blocks(source, options, _BLOCK_ROWS), format)
+        start = 0
+        for block in _blocks(source, options, size):
             yield replace(reading.convert(block, start), format=format)
             start += len(block.lines)
+
+
+def _blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
+    return finished(_TABLES[str(options.format)](source, options, size), options)
+
+
+def _read_tables(blocks: list[Block], options: Options, format: str) -> Dataset:
+    """The rows of all files, which have a block each."""
+    blocks = respelled(blocks)
+    reading = _reading(blocks[0].source, options, blocks, format)
+    check_columns(blocks, reading, options)
+    data = joined([reading.convert(block) for block in blocks])
+    if reading.lists_tags:
+        check_rows(data, blocks, options)
+    return replace(data, format=format)
 
 
 def _reading(
@@ -197,7 +267,7 @@ def _reading(
     return TableReading(source, options, blocks, [_fasttext.TAGS])
 
 
-def _paths(path: FilePath | Sequence[FilePath]) -> list[FilePath]:
+def expand_paths(path: FilePath | Sequence[FilePath]) -> list[FilePath]:
     """Each file, with patterns expanded, since not every shell does that."""
     paths: list[FilePath] = []
     for own in [path] if isinstance(path, str | os.PathLike) else path:
@@ -226,7 +296,8 @@ def _checked(path: object, labels: LabelSource, **others: Any) -> Options:
     formats, most = [*_TABLES, *_MATRICES], _limits.SPARSE_FEATURES
     for name in ("format", "fallback_format"):
         check(name, lambda format: format in formats, f"one of {', '.join(formats)}")
-    check("decimal", lambda mark: mark in (".", ","), "'.' or ','")
+    for name, choices in _CHOICES.items():
+        check(name, choices.__contains__, " or ".join(map(repr, choices)))
     check("decimals", lambda marks: set(marks.values()) <= {".", ","}, "'.' or ',' for each column")
     check("delimiter", lambda c: len(c) == 1 and c not in '"\r\n', "one character, not a quote")
     check("header_row", lambda line: line >= 0, "a line from 1, or 0 for no header")
@@ -252,8 +323,8 @@ def _read_matrix(source: Source, options: Options, format: str) -> Dataset:
     if options.columns:
         chosen = sorted(chosen_columns(source, names, options.columns, "columns"))
         data = replace(data, X=X[:, chosen], feature_names=[names[i] for i in chosen])
-    if data.y is not None and options.tag_names is not None:
-        data = _with_tag_names(source, data, options.tag_names)
+    if data.y is not None:
+        data = _with_tag_names(source, data, options)
     if data.y is None or options.label_names in (None, tuple(data.label_names)):
         return data
     labels = list(options.label_names or ())
@@ -261,14 +332,14 @@ def _read_matrix(source: Source, options: Options, format: str) -> Dataset:
     return replace(data, y=data.y[:, order], label_names=labels)
 
 
-def _with_tag_names(source: Source, data: Dataset, names: Mapping[str, str]) -> Dataset:
+def _with_tag_names(source: Source, data: Dataset, options: Options) -> Dataset:
     """With a label for each name, if the file numbers its labels."""
-    if not are_numbered(data.label_names):
+    if options.tag_names is None or not are_numbered(data.label_names):
         return data
     cells = sparse.coo_matrix(data.y)
-    own = named(source, [data.label_names[j] for j in np.unique(cells.col)], names)
-    labels = pd.Index(sorted(set(names.values())))
-    places = labels.get_indexer([own[data.label_names[j]] for j in cells.col])
+    names = named(source, [data.label_names[j] for j in np.unique(cells.col)], options)
+    labels = pd.Index(sorted(set(options.tag_names.names.values())))
+    places = labels.get_indexer([names[data.label_names[j]] for j in cells.col])
     y = sparse.csr_matrix((cells.data, (cells.row, places)), (len(data), len(labels)))
     y.data = np.minimum(y.data, 1)  # two numbers may have one name
     return replace(data, y=label_matrix(y), label_names=list(labels))

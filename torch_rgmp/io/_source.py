@@ -23,14 +23,8 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-# Left to judge how natural a text looks, charset-normalizer refuses or misreads tables of symbols.
-_FIRST_THAT_DECODES: dict[str, Any] = {
-    "cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252"],
-    "steps": 1,
-    "chunk_size": 1,
-    "threshold": float("inf"),
-    "preemptive_behaviour": False,
-}
+# The first two would take plain ASCII for their escapes. The last lacks Windows' quotes and euro.
+_UNUSED_ENCODINGS = ("utf-7", "hz", "iso8859-1")
 _CHUNK_BYTES = 2**20
 
 
@@ -73,7 +67,7 @@ class Source:
         return ReadError(f"{self.path}{place}: {' '.join(message.splitlines())}")
 
     def warn(self, message: str, line: int | None = None) -> None:
-        """Report something skipped or assumed, once however often the file is read."""
+        """Tell of something that was left out, once however often the file is read."""
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(str(self.error(message, line)), stacklevel=2)
@@ -141,17 +135,8 @@ class Source:
             raise self.error(f"{option('encoding', encoding)} is not a text encoding") from None
 
     def _find_encoding(self) -> str:
-        from charset_normalizer import from_bytes
+        import chardet
 
-        stream = self.rewound()  # a file may exceed memory, so one line stands for it
-        line, text = next((p for p in enumerate(stream, 1) if not p[1].isascii()), (1, b""))
-        sample = bytearray(text + stream.read(-len(text) % 4))
-        while not sample[-4:].isascii() and (more := stream.read(4)):  # end on a whole character
-            sample += more
-        found = from_bytes(sample, **_FIRST_THAT_DECODES).best()
-        if found is None:
-            raise self.error(f"not UTF-8 or Windows-1252 text; set {option('encoding')}", line)
-        if found.encoding == "cp1252":
-            fix = f"set {option('encoding')} if it is not"
-            self.warn(f"not UTF-8, so the file is read as Windows-1252; {fix}", line)
-        return found.encoding
+        start = self.rewound().read(chardet.DEFAULT_MAX_BYTES + 1)  # so that it sees a cut
+        found = chardet.detect(start, exclude_encodings=_UNUSED_ENCODINGS)["encoding"]
+        return "utf-8" if found in (None, "ascii") else str(found)

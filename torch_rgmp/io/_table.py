@@ -22,6 +22,11 @@ class TableReading:
         options: Those of `read`.
         blocks: All rows, of one file or several.
         usual_labels: The column that holds the labels if `options` name none and it exists.
+
+    Attributes:
+        label_columns: The columns that hold the labels.
+        lists_tags: Whether they mark only the labels that apply, and never say no.
+        feature_names: The columns of `X`.
     """
 
     def __init__(
@@ -46,6 +51,7 @@ class TableReading:
         elif labels:
             self._labels = IndicatorColumns(source, labels, seen, options)
         self.label_columns = list(labels)
+        self.lists_tags = self._labels is not None and not self._labels.says_no
 
         chosen = set(self._chosen(options.columns, "columns") or names)
         unused = {*labels, *(names[i] for i in label_columns(source, names, asked))}
@@ -81,7 +87,7 @@ class TableReading:
             [] if self._labels is None else list(self._labels.names),
             kept=frame(self._kept, self._verbatim | commas) if self._kept else None,
             label_columns=self.label_columns,
-            row_numbers=np.array(block.numbers or rows + 1),
+            row_numbers=np.array(block.numbers),
         )
 
     def _chosen(self, patterns: Sequence[str], asker: str, *, strict: bool = True) -> list[str]:

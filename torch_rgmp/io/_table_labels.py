@@ -7,28 +7,33 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 
 import numpy as np
+from scipy import sparse
 
-from torch_rgmp._utils.labels import ones_at
 from torch_rgmp._utils.messages import listing, option, shorten
-from torch_rgmp._utils.names import NameIndex, fold
+from torch_rgmp._utils.names import NameIndex
 from torch_rgmp.io._label_columns import label_order
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._tag_names import named
-from torch_rgmp.io._tags import Tags, find_separator, hashable, split_cells, trading_places
-from torch_rgmp.io._types import Block, Matrix, Options, label_matrix
+from torch_rgmp.io._tags import Tags, hashable, split_cells
+from torch_rgmp.io._types import Block, Matrix, Options, ReadError, label_matrix
 from torch_rgmp.io.cells import are_rare, is_missing, is_number, map_distinct, to_label
 
-# These may join tags, but as well be part of one. Some have a form that is seldom within one.
-_DOUBTFUL_MARKS = {"#": r"\w#\w", "/": r"\w / \w", "<>": "><"} | dict.fromkeys("+&@:", "")
-_DOUBTFUL_MARKS |= {mark: mark for mark in "\u3001\uff0c\uff1b\u060c"}  # other scripts' commas
-_ROWS_ALIKE = 10  # fewer may have the same tags by chance
+# In a part of the table, this many empty cells are no chance, if hardly any cell there says no.
+_MANY_GAPS = 5
+_HARDLY = 0.25  # of the cells that are empty, and of those that say yes
 
 
 class LabelCells:
-    """How often each cell occurs in the columns that may hold labels, and where it first does."""
+    """How often each cell occurs in the columns that may hold labels, and where it first does.
+
+    Attributes:
+        counts: The cells of each column.
+        beside_gaps: The cells of the rows in which one of these columns is empty.
+    """
 
     def __init__(self) -> None:
         self.counts: dict[str, Counter[Tags]] = defaultdict(Counter)
+        self.beside_gaps: Counter[Tags] = Counter()
         self._places: dict[tuple[str, Tags], tuple[Source, int]] = {}
         self._rows_with_repeats = self._rows_with_several = 0
 
@@ -43,6 +48,8 @@ class LabelCells:
                     self._places[name, cell] = block.source, lines[cell]
             self.counts[name].update(counts)
         for row in zip(*columns, strict=True) if len(names) > 1 else ():
+            if "" in row:
+                self.beside_gaps.update(row)
             if len(row) - row.count("") > 1:
                 self._rows_with_several += 1
                 self._rows_with_repeats += _is_repeated(row)
@@ -124,7 +131,11 @@ def _mostly_words(columns: Iterable[Counter[Tags]]) -> bool:
 
 
 class IndicatorColumns:
-    """One yes-or-no column per label. An empty cell is a missing label, unless no cell says no."""
+    """One yes-or-no column per label.
+
+    Attributes:
+        says_no: Whether any cell does, so that a row without labels was not just passed over.
+    """
 
     def __init__(
         self, source: Source, columns: Mapping[str, str], seen: LabelCells, options: Options
@@ -134,13 +145,14 @@ class IndicatorColumns:
         self.columns = [found[i] for i in label_order(source, own, self.names)]
         values = {cell: _value(cell) for name in found for cell in seen.counts[name]}
         said = set(values.values())
-        if 1 in said and not said & {0, -1}:
-            if "" in values:
-                source.warn(
-                    "no label column holds a 0, so an empty cell is read as an absent label, and "
-                    "not as a missing one"
-                )
-            values |= {"": 0.0, "-": 0.0}
+        self.says_no = bool(said & {0, -1})
+        gaps = [cell for cell, value in values.items() if _is_gap(value)]
+        if options.empty_labels == "absent":
+            values |= dict.fromkeys(["", "-", *gaps], 0.0)
+        elif options.empty_labels is None:
+            if 1 in said and not self.says_no:  # only the labels that apply are marked
+                values |= dict.fromkeys(["", "-"], 0.0)
+            _check_gaps(source, self.columns, seen, values)
         if 0 in said:  # beside a 0, -1 may mean that the label is missing
             values |= {cell: None for cell, value in values.items() if value == -1}
         for name in self.columns:
@@ -153,6 +165,42 @@ class IndicatorColumns:
         for j, name in enumerate(self.columns):
             y[:, j] = [self._values[cell] for cell in cells_of(block, name)]
         return y
+
+
+def _is_gap(value: float | None) -> bool:
+    return value is not None and math.isnan(value)
+
+
+def _check_gaps(
+    source: Source, columns: list[str], seen: LabelCells, values: Mapping[Tags, float | None]
+) -> None:
+    """Refuse empty cells that may stand for no, since hardly any other cell does."""
+
+    def tally(counts: Counter[Tags]) -> tuple[int, int, int]:
+        yes = sum(count for cell, count in counts.items() if values.get(cell) == 1)
+        no = sum(count for cell, count in counts.items() if values.get(cell) in (0, -1))
+        gaps = sum(count for cell, count in counts.items() if _is_gap(values.get(cell)))
+        return yes, no, gaps
+
+    def refusal(where: str, no: int, gaps: int) -> ReadError:
+        return source.error(
+            f"{where}, {gaps:,} cells are empty and only {no:,} say no; set "
+            f"{option('empty_labels', 'absent')} if empty cells mean no, or "
+            f"{option('empty_labels', 'missing')} if they mean not known"
+        )
+
+    everywhere: Counter[Tags] = Counter()
+    for name in columns:
+        everywhere.update(seen.counts[name])
+    yes, no, gaps = tally(everywhere)
+    if no < min(yes, gaps):
+        raise refusal(f"in the label columns {listing(columns)}", no, gaps)
+    parts = {f"in the label column {shorten(name)}": seen.counts[name] for name in columns}
+    parts["in the rows that have an empty label"] = seen.beside_gaps
+    for where, counts in parts.items():
+        yes, no, gaps = tally(counts)
+        if min(yes, gaps) >= _MANY_GAPS and no < _HARDLY * min(yes, gaps):
+            raise refusal(where, no, gaps)
 
 
 def _report_strays(name: str, seen: LabelCells, strays: list[Tags]) -> None:
@@ -174,98 +222,67 @@ def _report_strays(name: str, seen: LabelCells, strays: list[Tags]) -> None:
 class TagColumns:
     """Columns of tags. The labels are their distinct tags, sorted, unless they are given."""
 
+    says_no = False
+
     def __init__(
         self, source: Source, columns: list[str], seen: LabelCells, options: Options
     ) -> None:
         self.columns = columns
         where = f"column{'s' if len(columns) > 1 else ''} {listing(columns)}"
-        cells = dict.fromkeys(chain([""], *(seen.counts[name] for name in columns)))
-        known, separator = options.label_names, options.tag_separator
-        if separator is None:
-            try:
-                separator = find_separator(cells, known, "tag_separator")
-            except ValueError as error:
-                raise source.error(f"{where}: {error}") from None
-            # Beside lists, a cell with a comma may be one tag: Label Studio writes a lone one bare.
-            has_lists = any(isinstance(cell, tuple) and cell for cell in cells)
-            if known is None and (separator == "#" or (separator == "," and has_lists)):
-                fix = f"set {option('tag_separator', '')} if it is part of a tag"
-                source.warn(f"{where}: {separator!r} is read as what separates tags; {fix}")
-        tags = split_cells(cells, separator, known)
+        known = options.label_names
+        cells: Counter[Tags] = Counter({"": 0})
+        for name in columns:
+            cells.update(seen.counts[name])
+        fillers = set()
         if len(columns) > 1:  # a row with fewer tags than there are columns
-            fillers = [c for c in cells if c and is_missing(c) and c not in (known or ())]
-            if fillers:
-                source.warn(f"{where}: {listing(fillers)} is read as no tag")
-            tags |= dict.fromkeys(fillers, ())
+            fillers = {cell for cell in cells if is_missing(cell)}.difference(known or ())
+        try:
+            tags = _split({c: n for c, n in cells.items() if c not in fillers}, options)
+        except ValueError as error:
+            raise source.error(f"{where}: {error}") from None
+        tags |= {cell: {} for cell in fillers}
         found = sorted(set(chain(*tags.values())))
-        is_told = options.tag_separator is not None or options.tag_names is not None
-        if not is_told and _are_vectors(found) and not set(found) <= set(known or ()):
-            raise source.error(
-                f"{where} looks like vectors of 0 and 1; give each label a column of its own, "
-                f"or set {option('tag_separator')} if 0 and 1 are tags"
-            )
         if options.tag_names is not None:
-            names = named(source, found, options.tag_names)
-            tags = {cell: tuple(names[tag] for tag in row) for cell, row in tags.items()}
+            names = named(source, found, options)
+            for cell, row in tags.items():
+                tags[cell] = {names[tag]: value for tag, value in row.items() if tag in names}
             found = sorted(set(names.values()))
-            if known is None and (first := options.tag_names.get("0")) not in (None, *found):
-                fix = f"if tags count from 1, start {option('tag_names')} with an empty line"
-                source.warn(f"{where}: no row has the tag 0, {shorten(first)}; {fix}")
-        if known is not None:
-            unknown = sorted(set(found).difference(known))
-            self.names = [*known, *(unknown if options.new_tags else ())]
-            if unknown and not options.new_tags:
-                source.warn(f"{where}: left out tags that are not known labels: {listing(unknown)}")
-        elif not found:
+        if known is None and not found:
             raise source.error(f"{where} holds no tags; check {option('labels')}")
-        else:
-            self.names = found
-            is_listed = all(isinstance(cell, tuple) for cell in cells if cell)
-            unsplit = not (separator or is_told or is_listed or len(columns) > 1)
-            for doubt in _doubts(found, unsplit):
-                source.warn(f"{where}: {doubt}")
-            counts = seen.counts[columns[0]]
-            if counts.total() >= _ROWS_ALIKE and all(len(tags[c]) == len(found) for c in counts):
-                source.warn(f"{where}: every row has every tag; list only the tags that apply")
+        self.names = list(found if known is None else known)
+        unknown = sorted(set(found).difference(self.names))
+        if options.new_tags:
+            self.names += unknown
+        elif unknown == found and found:
+            problem = (
+                f"none of the tags {listing(found)} is one of the labels {listing(self.names)}"
+            )
+            raise source.error(f"{where}: {problem}; set {option('new_tags', True)} to keep them")
+        elif unknown:
+            source.warn(f"{where}: left out tags that are not known labels: {listing(unknown)}")
         position = {name: j for j, name in enumerate(self.names)}
-        self._positions = {
-            cell: [position[tag] for tag in row if tag in position] for cell, row in tags.items()
+        self._values = {
+            cell: {position[tag]: value for tag, value in row.items() if tag in position}
+            for cell, row in tags.items()
         }
 
     def convert(self, block: Block) -> Matrix:
-        rows = zip(*(cells_of(block, name) for name in self.columns), strict=True)
-        places = [sorted({j for cell in row for j in self._positions[cell]}) for row in rows]
-        return label_matrix(ones_at(places, len(self.names)))
+        places: list[int] = []
+        values: list[float] = []
+        ends = [0]
+        for cells in zip(*(cells_of(block, name) for name in self.columns), strict=True):
+            row = {j: value for cell in cells for j, value in self._values[cell].items()}
+            places += row
+            values += row.values()
+            ends.append(len(places))
+        y = sparse.csr_matrix((values, places, ends), (len(block.lines), len(self.names)))
+        return label_matrix(y.sorted_indices())
 
 
-def _are_vectors(tags: list[str]) -> bool:
-    spelled = sorted(re.sub(r"\.0*$", "", tag).lower() for tag in tags)
-    return spelled in (["0", "1"], ["false", "true"])
-
-
-def _doubts(tags: list[str], unsplit: bool) -> list[str]:
-    doubts = []
-    spellings = Counter(fold(tag).rstrip(".") for tag in tags)
-    if alike := [tag for tag in tags if spellings[fold(tag).rstrip(".")] > 1]:
-        doubts.append(f"these tags look alike but are separate labels: {listing(alike)}")
-    if all(re.fullmatch(r"[01]|0\.[0-9]+|1\.0+", tag) for tag in tags) and "." in "".join(tags):
-        doubts.append(f"{listing(tags)} look like scores, but are read as the names of tags")
-    if unsplit and (joined := _joined_tag(tags)):
-        fix = f"set {option('tag_separator', joined[1])} to split it, or to '' to keep it whole"
-        doubts.append(f"{shorten(joined[0])} is read as one tag; {fix}")
-    return doubts
-
-
-def _joined_tag(tags: list[str]) -> tuple[str, str] | None:
-    """A tag that may well be several, and the character between them."""
-    if 2 * len(slashed := [tag for tag in tags if re.search(r"\w/\w", tag)]) > len(tags):
-        return slashed[0], "/"
-    for mark, form in _DOUBTFUL_MARKS.items():
-        shown = next((tag for tag in tags if form and re.search(form, tag)), None)
-        if tag := trading_places(tags, mark) or shown:
-            return tag, mark
-    words, whole = Counter(word for tag in tags for word in set(tag.split())), set(tags)
-    spaced = [(tag, tag.split()) for tag in tags if " " in tag]
-    joined = [tag for tag, own in spaced if all(words[word] > 1 for word in own)]
-    joined += [tag for tag, own in spaced if whole.intersection(own)]
-    return (joined[0], " ") if joined else None
+def _split(cells: Mapping[Tags, int], options: Options) -> dict[Tags, dict[str, float]]:
+    separator = options.tag_separator
+    if separator is None and options.tag_names is not None:
+        texts = "".join(cell for cell in cells if isinstance(cell, str))
+        if not re.search(r"[^][0-9.,;|\s]", texts):  # only numbers, so all the rest separates
+            separator = ",;| \t"
+    return split_cells(cells, separator, options.label_names, "tag_separator")

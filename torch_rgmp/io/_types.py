@@ -15,6 +15,7 @@ from torch_rgmp.io.cells import Cell, noted_decimals
 
 if TYPE_CHECKING:
     from torch_rgmp.io._source import Source
+    from torch_rgmp.io._tag_names import NamedNumbers
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
@@ -114,7 +115,10 @@ class Options:
     label_names: Sequence[str] | None = None
     new_tags: bool = False
     tag_separator: str | None = None
-    tag_names: Mapping[str, str] | None = None
+    tag_names: "NamedNumbers | None" = None
+    empty_labels: str | None = None
+    untagged_rows: str | None = None
+    repeated_rows: str | None = None
     text_columns: Sequence[str] = ()
     number_columns: Sequence[str] | None = None
     encoding: str | None = None
@@ -122,6 +126,7 @@ class Options:
     decimal: str | None = None
     decimals: Mapping[str, str] | None = None
     quoting: bool = True
+    pad_rows: bool = False
     header_row: int | None = None
     sheet: str | None = None
     n_features: int | None = None
@@ -146,6 +151,12 @@ class Block(NamedTuple):
     def column(self, name: str) -> Sequence[Cell]:
         """The cells of a column. One that is absent is empty in these rows."""
         return self.columns.get(name) or [None] * len(self.lines)
+
+    def take(self, rows: Sequence[int]) -> "Block":
+        """The rows at these positions, of a block that has `numbers`."""
+        columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
+        lines = [self.lines[i] for i in rows]
+        return Block(self.source, columns, lines, [self.numbers[i] for i in rows])
 
 
 def concatenate(source: "Source", blocks: Iterable[Block]) -> Block:

@@ -7,7 +7,6 @@ import json
 import math
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from decimal import Decimal
@@ -22,11 +21,11 @@ from torch_rgmp._utils.atomic import atomic_path
 from torch_rgmp._utils.messages import printable, shorten
 from torch_rgmp._utils.optional import require
 from torch_rgmp._utils.typing import FilePath
+from torch_rgmp.io._formulas import guarded
 from torch_rgmp.io.cells import Cell, as_text, clean
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
-_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+@-]|[\t\r])")
 # Excel's limits.
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _EXACT_INTEGERS = 2**20, 2**14, 2**15 - 1, 10**15
 _NARROWEST, _WIDEST = 10, 60  # characters in a column of a sheet
@@ -43,13 +42,15 @@ def write_table(
     """Write a table, without its index. An existing file is replaced once the new one is whole.
 
     Text that a spreadsheet would run as a formula is a cell of text in xlsx, and gets a leading
-    apostrophe in CSV and TSV.
+    apostrophe in CSV and TSV, which `read` removes. A table or a text that is too large for xlsx
+    is refused.
 
     Args:
         path: A name that ends in `.csv`, `.tsv`, `.jsonl`, `.xlsx` or `.parquet`; or `None` for
             CSV on standard output.
         table: A DataFrame; or one or more with the same columns, which are written as they come.
-        joiner: What joins the items of a list, in the formats that have no lists.
+        joiner: What joins the items of a list, in the formats that have no lists. An item that
+            holds it is put in quotes.
         excel: Whether CSV and TSV start with a byte-order mark, without which Excel garbles
             letters beyond ASCII.
 
@@ -108,7 +109,8 @@ def _rows(frames: Iterable[pd.DataFrame], header: list[str]) -> Iterator[Iterabl
 
 def _text(cell: Cell, joiner: str) -> str:
     if isinstance(cell, list):
-        return joiner.join(map(str, cell))
+        items = map(str, cell)
+        return joiner.join(f'"{item}"' if joiner and joiner in item else item for item in items)
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return "" if cell is None else as_text(cell)
@@ -116,9 +118,9 @@ def _text(cell: Cell, joiner: str) -> str:
 
 def _delimited(cell: Cell, joiner: str) -> str:
     text = _text(cell, joiner)
-    is_formula = not isinstance(cell, int | float | Decimal) and _FORMULA.match(text)
-    text = re.sub("\r\n?", "\n", text)  # the csv module would not quote it, and so end the row
-    return f"'{text}" if is_formula else text
+    if not isinstance(cell, int | float | Decimal):
+        text = guarded(text)
+    return re.sub("\r\n?", "\n", text)  # the csv module would not quote it, and so end the row
 
 
 def _write_text(file: IO[str], kind: str, rows: Iterator[Iterable[Cell]], joiner: str) -> None:
@@ -144,7 +146,7 @@ def _write_xlsx(
     if first.shape[1] > _SHEET_COLUMNS:
         raise ValueError(too_large)
     book = openpyxl.Workbook(write_only=True)
-    sheet, cut = book.create_sheet("Sheet1"), 0
+    sheet = book.create_sheet("Sheet1")
     sheet.freeze_panes = "A2"
     for i, (name, cells) in enumerate(zip(first, _columns(first[:_WIDTH_SAMPLE]), strict=True)):
         longest = max(len(_text(cell, joiner)) for cell in [name, *cells])
@@ -152,15 +154,18 @@ def _write_xlsx(
         sheet.column_dimensions[letter].width = min(max(longest + 2, _NARROWEST), _WIDEST)
 
     def as_cell(value: Cell) -> Any:
-        nonlocal cut
         if value is None or (isinstance(value, int | float) and abs(value) < _EXACT_INTEGERS):
             return value
         if isinstance(value, datetime.date) and value.year >= 1900:
             return value.replace(tzinfo=None) if isinstance(value, datetime.datetime) else value
         # Excel reads _x0041_ as the letter A, unless its underscore is written in the same way.
         text = re.sub("_(?=x[0-9a-fA-F]{4}_)", "_x005F_", printable(_text(value, joiner)))
-        cut += len(text) > _CELL_CHARACTERS
-        cell = openpyxl.cell.WriteOnlyCell(sheet, text[:_CELL_CHARACTERS])
+        if len(text) > _CELL_CHARACTERS:
+            raise ValueError(
+                f"cannot write {path}: a cell holds at most {_CELL_CHARACTERS:,} characters, but "
+                f"{shorten(text)} has {len(text):,}; write .csv or .parquet"
+            )
+        cell = openpyxl.cell.WriteOnlyCell(sheet, text)
         cell.data_type = "s"
         return cell if text else None
 
@@ -172,9 +177,6 @@ def _write_xlsx(
     finally:
         sheet.close()
     book.save(draft)
-    if cut:
-        message = f"{path}: cut {cut:,} cells to Excel's limit of {_CELL_CHARACTERS:,} characters"
-        warnings.warn(message, stacklevel=3)
 
 
 def _write_parquet(draft: Path, header: list[str], frames: Iterable[pd.DataFrame]) -> None:

@@ -75,4 +75,6 @@ def _choose_sheet(source: Source, options: Options, book: Any) -> Any:
 def _value(cell: Any) -> Cell:
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))  # shown as 007
+    if isinstance(cell.value, str):  # openpyxl leaves a carriage return and `_` as escapes
+        return clean(cell.value.replace("_x000D_", "").replace("_x005F_", "_"))
     return clean(cell.value)

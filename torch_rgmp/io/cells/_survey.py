@@ -77,7 +77,7 @@ class Survey:
 
 def text_array(cells: Sequence[Cell]) -> np.ndarray:
     """Cells as an object array of strings, lists, and `None` where they are empty."""
-    texts = (c if c is None or isinstance(c, str | list) else as_text(c) for c in cells)
+    texts = (c if c is None or type(c) in (str, list) else as_text(c) for c in cells)
     return np.fromiter(texts, dtype=object, count=len(cells))
 
 

@@ -23,6 +23,10 @@ _MISSING = frozenset(
 _CELLS_PER_SLIP = 20  # with day and month swapped, more than half of all dates are bad
 
 
+class Text(str):
+    """A cell that its file marks as text, so that its column is not one of numbers."""
+
+
 def clean(value: object) -> Cell:
     """A value from a format that has types, as a cell."""
     if isinstance(value, str):

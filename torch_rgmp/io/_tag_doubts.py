@@ -1,0 +1,176 @@
+"""Columns of tags that could be read in another way, and so are refused until a separator is given.
+
+In each function `asker` is the name of the option that gives it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+
+from torch_rgmp._utils.messages import listing, option, shorten
+from torch_rgmp._utils.names import fold
+
+# C# and C++ are whole tags, unless another letter follows.
+_WHOLE_AT = {"#": r"(?<=\b[CFJQcfjq])#(?!\w)", "+": r"(?<=\b[Cc])\+(?=\+)|(?<=\b[Cc]\+)\+"}
+# These may join tags, but as well be part of one. Some have a form that is seldom within one.
+_MARKS = "#/+&@:\\~^\u00b7\u2022"
+_JOINING_FORMS = {"#": r"\w#\w", "/": r"\w / \w", "<>": "><", " ": r"#\w+ #\w|' '"}
+
+_FLAG = r"(-1|-100|[01])(\.0*)?|true|false|nan|none|null"  # -1 and -100 mark a missing label
+_SCORE = r"[01]|0?[.,][0-9]+|1[.,]0+|[0-9.,]+ ?%"
+_NUMBER = r"[-+]?[0-9]*\.?[0-9]+\.?(e[-+]?[0-9]+)?"
+_NAME_AND_VALUE = rf".*\S\s*([:=]|\s\()\s*({_FLAG}|{_SCORE}|yes|no)\)?"
+
+
+@cache
+def splitter(marks: str) -> re.Pattern[str]:
+    """What matches one of these characters between tags, or a line break."""
+    whole = "".join(f"(?!{_WHOLE_AT[mark]})" for mark in marks if mark in _WHOLE_AT)
+    return re.compile(f"{whole}[{re.escape(marks)}\r\n]")
+
+
+def trading_places(texts: Collection[str], mark: str) -> str | None:
+    """A text with a part after `mark` that elsewhere comes first or alone, as a path's does not."""
+    parts = {text: _parts(text, mark) for text in texts}
+    leading = {row[0] for row in parts.values() if row[0] and not row[0].isdecimal()}
+    return next((text for text, row in parts.items() if leading.intersection(row[1:])), None)
+
+
+def check_are_tags(
+    tags: Sequence[str], rows: Collection[Sequence[str]], texts: Collection[str], asker: str
+) -> None:
+    """Refuse vectors, scores, and names that each come with a value.
+
+    Args:
+        tags: The distinct tags that are not known labels.
+        rows: The tags of each cell, with any repeats.
+        texts: The cells that are text.
+        asker: See above.
+    """
+    if not tags:
+        return
+    fix = f"give each label a column of 0 and 1, or set {option(asker)} if these are tags"
+    shown = listing(tags)
+    words = {word for tag in tags for word in tag.split()}
+    are_numbers = _all_match(_NUMBER, tags)
+    are_counts = are_numbers and len({len(row) for row in rows if row}) == 1
+    are_counts = are_counts and any(len(set(row)) < len(row) for row in rows)
+    are_bits = _all_match("[01]{3,}", tags) and len(set(map(len, tags))) == 1
+    if are_counts or are_bits or (len(words) > 1 and _all_match(_FLAG, words)):
+        raise ValueError(f"{shown} look like vectors of 0 and 1; {fix}")
+    has_fractions = any(re.search(r"\.0*[1-9]", tag) for tag in tags)
+    scores = [text for text in texts if text]
+    are_scores = _all_match(_SCORE, scores) and any(re.search("[,%]", text) for text in scores)
+    if (are_numbers and has_fractions) or are_scores:
+        raise ValueError(f"{listing(scores or tags)} look like scores; {fix}")
+    if _all_match(_NAME_AND_VALUE, tags):
+        raise ValueError(f"{shown} look like names that each have a value; {fix}")
+
+
+def check_split(
+    parts: Mapping[str, Sequence[str]],
+    marks: str,
+    listed: Collection[str],
+    known: Sequence[str] | None,
+    asker: str,
+) -> None:
+    """Refuse texts that may hold more tags than were found, or fewer.
+
+    Args:
+        parts: The tags that were found in each text.
+        marks: The separator that was found, or `""`.
+        listed: The tags of the cells that are lists.
+        known: The labels, if they are fixed.
+        asker: See above.
+    """
+    tags = sorted({tag for row in parts.values() for tag in row})
+    joined = None
+    if known is not None:
+        joined = _joined_labels(tags, known)
+    elif not marks:
+        joined = _joined_tag(tags, listed)
+    if joined is not None:
+        tag, mark = joined
+        raise ValueError(
+            f"{shorten(tag)} may be one tag or several; set {option(asker, marks + mark)} to "
+            f"split it, or {option(asker, marks)} to keep it whole"
+        )
+    if marks != "," or known is not None:
+        return
+    if listed:  # Label Studio writes several choices as a list, and one bare
+        text = next((text for text, row in parts.items() if len(row) > 1), None)
+    else:
+        text = _cut_phrase(parts.values())
+    if text is not None:
+        raise ValueError(
+            f"{shorten(text)} may be one tag or several; set {option(asker, ',')} to split it, "
+            f"or {option(asker, ';')} if only that separates tags"
+        )
+
+
+def _all_match(pattern: str, texts: Collection[str]) -> bool:
+    return all(re.fullmatch(pattern, text, re.I) for text in texts)
+
+
+def _parts(text: str, mark: str) -> list[str]:
+    return [part.strip() for part in splitter(mark).split(text)]
+
+
+def _joined_labels(tags: Sequence[str], known: Sequence[str]) -> tuple[str, str] | None:
+    """A new tag that consists of known labels, and the character between them."""
+    labels = set(map(fold, known))
+    for tag in (tag for tag in tags if fold(tag) not in labels):
+        for mark in f"{_MARKS} ":
+            if labels.issuperset(_parts(fold(tag), mark)):
+                return tag, mark
+    return None
+
+
+def _joined_tag(tags: Sequence[str], listed: Collection[str]) -> tuple[str, str] | None:
+    """A tag that may well be several, and the character between them."""
+    slashed = [tag for tag in tags if re.search(r"\w/\w", tag)]
+    if 2 * len(slashed) > len(tags):
+        return slashed[0], "/"
+    for mark, form in _JOINING_FORMS.items():
+        for tag in tags:
+            if re.search(form, tag):
+                return tag, mark
+    for mark in _MARKS:
+        traded = trading_places([*tags, *listed], mark)
+        if traded in tags:
+            return str(traded), mark
+    return _joined_words(tags, {*tags, *listed})
+
+
+def _joined_words(tags: Sequence[str], whole: set[str]) -> tuple[str, str] | None:
+    """A tag whose words are all tags; or one of many whose words are tags, or recur in others."""
+    uses = Counter(word for tag in tags for word in set(tag.split()))
+    spaced = {tag: tag.split() for tag in tags if " " in tag}
+    doubtful = []
+    for tag, words in spaced.items():
+        if whole.issuperset(words):
+            return tag, " "
+        if whole.intersection(words) or all(uses[word] > 1 for word in words):
+            doubtful.append(tag)
+    if doubtful and 3 * len(doubtful) >= len(spaced):
+        return doubtful[0], " "
+    return None
+
+
+def _cut_phrase(rows: Collection[Sequence[str]]) -> str | None:
+    """`Late, lost or damaged`: two parts that never occur apart, and read as one phrase."""
+    before = defaultdict(set)
+    after = defaultdict(set)
+    for row in rows:
+        for first, second in pairwise(["", *row, ""]):
+            after[first].add(second)
+            before[second].add(first)
+    if not all(tag[0].isupper() for tag in after[""] if tag):
+        return None
+    for first, following in after.items():
+        second = min(following)
+        if following == {second} and before[second] == {first} and second[:1].islower():
+            return f"{first}, {second}"
+    return None
