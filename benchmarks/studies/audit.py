@@ -1,36 +1,27 @@
 """Finding planted mistakes: `audit`, beside cleanlab on the same experts' held-out scores."""
 
 import tempfile
-import time
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from studies.data import Data
 from studies.results import Scores
 from torch_rgmp import RGMPClassifier, audit
+from torch_rgmp.analysis._audit import start_audit
 from torch_rgmp.estimators.experts import fit_experts
-from torch_rgmp.estimators.jobs import Job
 from torch_rgmp.estimators.recipes import DefaultRecipe
-from torch_rgmp.features import Features, row_groups
-from torch_rgmp.training.data import Labelled
 
 _REMOVED, _ADDED = 0.1, 0.05  # as shares of the true tags; the added ones fall on any absent cell
 
 
 def _held_out_proba(classifier: RGMPClassifier, X: object, y: np.ndarray) -> np.ndarray:
     """The probabilities that `fit` chooses its rules on; NaN in a row that it does not score."""
-    recipe, names = DefaultRecipe(), list(map(str, range(y.shape[1])))
-    settings = recipe.resolve(classifier.get_params())
-    features = recipe.features(Features.fit(X, None, own_encoder=False), X, names, settings)
-    data = Labelled.checked(features.transform(X, "the benchmark"), sparse.csr_array(y))
-    data = replace(data, groups=row_groups(features.split(data.X)[0], None, len(y)))
-    job = Job.start(data, None, names, settings, time.monotonic(), features)
+    job = start_audit(X, y, random_state=classifier.random_state, estimator=classifier)
+    logits = DefaultRecipe().fit(job).held_out.X
     proba = np.full(y.shape, np.nan)
-    proba[fit_experts(job).rows] = recipe.fit(job).held_out.X.double().sigmoid().numpy()
+    proba[fit_experts(job).rows] = logits.double().sigmoid().numpy()
     return proba
 
 

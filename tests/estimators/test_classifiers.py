@@ -1,5 +1,6 @@
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from torch_geometric.nn import global_mean_pool
 
 from tests.support import needs_cuda, toy, toy_graph
 from torch_rgmp import LabelGraph, LaMPClassifier, RGMPClassifier, load, metrics
+from torch_rgmp.estimators import base
 from torch_rgmp.graph import Relation
 
 X, Y = toy()
@@ -302,3 +304,13 @@ def test_trained_on_cuda_loads_on_cpu(make, tmp_path):
     classifier.save(tmp_path / "model.safetensors")
     proba = load(tmp_path / "model.safetensors", device="cpu").predict_proba(features)
     np.testing.assert_allclose(proba, classifier.predict_proba(features), atol=1e-3)
+
+
+def test_constraints_are_worked_out_once_for_all_predictions(quick, monkeypatch):
+    classifier = quick(relations=[Relation.hierarchy([("1", "0")])], coherent=True).fit(X, Y)
+    built = mock.Mock(wraps=base.Constraints)
+    monkeypatch.setattr(base, "Constraints", built)
+    classifier.predict(X, known=[["1"]] * len(X))
+    classifier.evaluate(X, Y)
+    classifier.explain(X[0])
+    assert built.call_count == 1

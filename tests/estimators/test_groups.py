@@ -1,15 +1,12 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.neighbors import KNeighborsClassifier
 
 from torch_rgmp import RGMPClassifier, RGMPRefiner, compare, load
 from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.preparation import prepare_data
 from torch_rgmp.estimators.recipes import RECIPES
-from torch_rgmp.training.data import Labelled
 
 
 def authors(count, rows):
@@ -27,9 +24,10 @@ def test_a_group_never_scores_itself(quick):
 
 def test_rows_are_set_aside_for_validation_in_whole_groups():
     X, y, author = authors(50, 3)
-    data = replace(Labelled.checked(X, sparse.csr_array(y * 1.0)), groups=author)
-    job = Job(data, None, list("abcdef"), RECIPES["paper"].resolve(RGMPClassifier().get_params()))
-    split = job.with_validation(0.21)
+    recipe = RECIPES["paper"]
+    settings = recipe.resolve(RGMPClassifier().get_params())
+    data = prepare_data(recipe, settings, X, y, owner="the test", groups=author)
+    split = Job(data, settings).with_validation(0.21).data
     assert (len(split.validation.rows), len(split.training.rows)) == (30, 120)
     assert not set(author[split.validation.rows]) & set(author[split.training.rows])
 

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from tests.release.cases_0_1_0 import COMMANDS, RECIPES, STORED, modules
 from torch_rgmp import load
 from torch_rgmp.cli import main
 from torch_rgmp.estimators.experts import EXPERTS
+from torch_rgmp.training.checkpoint import Checkpoint
 
 RELEASE = STORED / "0.1.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
@@ -178,7 +181,7 @@ def test_a_stored_expert_that_has_been_revised_is_redone(folder, monkeypatch):
     path = folder("default")
     with pytest.warns(UserWarning, match="is redone") as caught:
         RECIPES["default"](checkpoint=path).fit(X, Y)
-    assert any(re.search(r"'expert forest'.*experts\.pt", str(w.message)) for w in caught)
+    assert any(re.search(r"'expert forest'.*expert-forest\.pt", str(w.message)) for w in caught)
     assert (path / "expert-forest.r99.pt").is_file()
 
 
@@ -189,3 +192,26 @@ def test_a_checkpoint_of_other_data_is_refused_and_kept(folder, name):
     with pytest.raises(ValueError, match="other data or settings"):
         RECIPES[name](checkpoint=path).fit(X + 1, Y)
     assert {name: (path / name).read_bytes() for name in before} == before
+
+
+def test_experts_of_rows_that_now_have_groups_are_redone_with_one_warning(folder, recwarn):
+    warnings.simplefilter("always")
+    path = folder("default")
+    before = (path / "experts.pt").read_bytes()
+    for _ in range(2):
+        RECIPES["default"](checkpoint=path).fit(X, Y, groups=np.arange(len(X)) // 2)
+    told = [warning for warning in recwarn if "'experts' is redone" in str(warning.message)]
+    assert len(told) == 1
+    assert (path / "experts.pt").read_bytes() == before
+
+
+def test_a_lamp_run_keeps_the_authors_settings_on_words(folder):
+    path = folder()
+    words = (np.random.RandomState(0).rand(len(Y), 120) < 0.05).astype(float)
+    authors = {"learning_rate": 2e-4, "word_dropout": 0.0}
+    expected = RECIPES["lamp"](**authors).fit(words, Y).predict_proba(words)
+    (path / "training.pt").touch()
+    with mock.patch.object(Checkpoint, "read", return_value=None):
+        resumed = RECIPES["lamp"](checkpoint=path).fit(words, Y)
+    np.testing.assert_array_equal(resumed.predict_proba(words), expected)
+    assert [file.name for file in path.iterdir()] == ["training.pt"]

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,22 +12,22 @@ from scipy import special
 from torch import Tensor
 
 from torch_rgmp._utils.checks import check_count
-from torch_rgmp._utils.frames import as_pandas
-from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.typing import Labels, Numbers, RandomState, Rows
 from torch_rgmp.analysis._context import Context
 from torch_rgmp.analysis._second_opinion import MISSING, WRONG, cell_logits
 from torch_rgmp.estimators import RGMPClassifier
-from torch_rgmp.estimators.experts import fit_experts
+from torch_rgmp.estimators.experts import FittedExperts, fit_experts
 from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.preparation import named_labels, prepare_data
 from torch_rgmp.estimators.recipes import DefaultRecipe
-from torch_rgmp.features import Features, row_groups
-from torch_rgmp.training.data import Labelled
+from torch_rgmp.estimators.storage import adapted_to_folder
+from torch_rgmp.features import Features
 from torch_rgmp.training.runtime import seeded
 
 _LEAST_ROWS = 20
 _MOST_LABELS = 5000  # several matrices of labels by labels are held, and two are inverted
-_TELLING_LIFT, _NAMED = 0.4, 3  # a tag is named if it makes a label 1.5 times as likely, or less
+_TELLING_LIFT = 0.4  # a tag is named if it makes a label 1.5 times as likely, or less
+_NAMED = 3  # tags for a label, and as many against it
 
 
 def audit(
@@ -70,56 +70,106 @@ def audit(
            row  label    issue                         because
         0    4  grain  missing  for: wheat (94%), no oil (94%)
     """
-    started, recipe = time.monotonic(), DefaultRecipe()
-    clf = RGMPClassifier(verbose=False) if estimator is None else estimator
-    if (
-        not isinstance(clf, RGMPClassifier)
-        or clf.encoder
-        or clf.recipe not in ("auto", recipe.name)
-    ):
-        raise ValueError("an audit needs held-out scores, which only the default recipe gives")
-    if clf.fine_tune:
-        raise ValueError("an audit needs a held-out score of every row: leave out fine_tune")
     if limit is not None:
         check_count("limit", limit)
-    X, (labels, found) = as_pandas(X), label_matrix(y, label_names)
-    names = list(
-        map(str, label_names if label_names is not None else found or range(labels.shape[1]))
+    job = start_audit(
+        X,
+        y,
+        label_names=label_names,
+        groups=groups,
+        random_state=random_state,
+        estimator=estimator,
+        features=features,
     )
-    if len(names) > _MOST_LABELS:
-        raise ValueError(f"an audit takes at most {_MOST_LABELS:,} labels, got {len(names):,}")
-    settings = recipe.resolve(clf.get_params(deep=False) | {"random_state": random_state})
-    features = features or Features.fit(X, clf.column_types, own_encoder=False)
-    features = recipe.features(features.without_views(), X, names, settings)
-    data = Labelled.checked(features.transform(X, "the audit"), labels)
-    if len(data.rows) < _LEAST_ROWS:
-        raise ValueError(f"an audit needs at least {_LEAST_ROWS} rows, got {len(data.rows)}")
-
-    data = replace(data, groups=row_groups(features.split(data.X)[0], groups, labels.shape[0]))
-    job = Job.start(data, None, names, settings, started, features)
     with seeded(job.config.seed, job.device):
         fitted = fit_experts(job, every_row=True)
-    if len(fitted.rows) < len(data.rows):
+    num_rows = len(job.data.training.rows)
+    if len(fitted.rows) < num_rows:
         warnings.warn(
-            f"only a random {len(fitted.rows):,} of the {len(data.rows):,} rows could be scored "
+            f"only a random {len(fitted.rows):,} of the {num_rows:,} rows could be scored "
             "at once: audit the rows in parts to cover them all",
             stacklevel=2,
         )
     job.report("weighing each row's other tags")
-    given = torch.from_numpy(labels[fitted.rows].toarray())
-    numbers = torch.from_numpy(data.subset(fitted.rows).group_numbers())
-    score = _suspicion(given, cell_logits(given, fitted.scores, numbers, job.config.seed)).numpy()
-    count = min(limit or score.size, int((~given.isnan()).sum()))
-    place, label = np.divmod(np.argsort(-score, axis=None, kind="stable")[:count], len(names))
-    reasons = _Reasons(Context(given, fitted.scores.mean(-1).sigmoid()), given, names)
+    return _suspects(job, fitted, limit)
+
+
+def start_audit(
+    X: Rows,
+    y: Labels,
+    *,
+    label_names: Sequence[str] | None = None,
+    groups: Numbers | None = None,
+    random_state: RandomState = 0,
+    estimator: RGMPClassifier | None = None,
+    features: Features | None = None,
+) -> Job:
+    """Check the arguments of `audit`, and return the job that its experts are fitted to."""
+    started = time.monotonic()
+    if estimator is None:
+        estimator = RGMPClassifier(verbose=False)
+    _check_estimator(estimator)
+    y, label_names = named_labels(y, label_names)
+    if len(label_names) > _MOST_LABELS:
+        raise ValueError(
+            f"an audit takes at most {_MOST_LABELS:,} labels, got {len(label_names):,}"
+        )
+
+    recipe = DefaultRecipe()
+    params = estimator.get_params(deep=False)
+    params["random_state"] = random_state
+    params["graph"] = None  # the experts do not depend on it
+    settings = recipe.resolve(params)
+    data = prepare_data(
+        recipe,
+        settings,
+        X,
+        y,
+        owner="the audit",
+        groups=groups,
+        label_names=label_names,
+        features=features,
+    )
+    num_rows = len(data.training.rows)
+    if num_rows < _LEAST_ROWS:
+        raise ValueError(f"an audit needs at least {_LEAST_ROWS} rows, got {num_rows}")
+    _, job = adapted_to_folder(recipe, Job.start(data, settings, started))
+    return job
+
+
+def _check_estimator(estimator: object) -> None:
+    if (
+        not isinstance(estimator, RGMPClassifier)
+        or estimator.encoder
+        or estimator.recipe not in ("auto", DefaultRecipe.name)
+    ):
+        raise ValueError("an audit needs held-out scores, which only the default recipe gives")
+    if estimator.fine_tune:
+        raise ValueError("an audit needs a held-out score of every row: leave out fine_tune")
+
+
+def _suspects(job: Job, fitted: FittedExperts, limit: int | None) -> pd.DataFrame:
+    """The table that `audit` returns."""
+    names = job.data.label_names
+    scored = job.data.training.subset(fitted.rows)
+    y = torch.from_numpy(scored.y[scored.rows].toarray())
+    groups = torch.from_numpy(scored.group_numbers())
+    logits = cell_logits(y, fitted.scores, groups, job.config.seed)
+    suspicion = _suspicion(y, logits).numpy()
+
+    count = int((~y.isnan()).sum())
+    if limit is not None:
+        count = min(count, limit)
+    cells = np.argsort(-suspicion, axis=None, kind="stable")[:count]
+    place, label = np.divmod(cells, len(names))
+    is_present = y.numpy()[place, label].astype(int)
+    reasons = _Reasons(Context(y, fitted.scores.mean(-1).sigmoid()), y, names)
     return pd.DataFrame(
         {
             "row": fitted.rows[place],
             "label": np.array(names, object)[label],
-            "issue": np.array(["missing", "wrong"], object)[
-                given.numpy()[place, label].astype(int)
-            ],
-            "score": special.expit(score[place, label].astype(float)),
+            "issue": np.array(["missing", "wrong"], object)[is_present],
+            "score": special.expit(suspicion[place, label].astype(float)),
             "because": reasons.of(place, label),
         }
     )
@@ -131,7 +181,17 @@ def _suspicion(y: Tensor, logits: Tensor) -> Tensor:
     The assumed rates only put the two kinds in one order; they leave each kind's as it is.
     """
     slips = (WRONG * y.nanmean()).clamp(min=1e-9).log()
-    return torch.where(y == 1, slips - logits, logits + np.log(MISSING)) + 0 * y
+    odds = torch.where(y == 1, slips - logits, logits + np.log(MISSING))
+    return odds.masked_fill(y.isnan(), torch.nan)
+
+
+class _Clue(NamedTuple):
+    """That a row has, or lacks, a `tag`, which speaks for or against some label."""
+
+    tag: int
+    is_present: int
+    speaks_for: bool
+    text: str
 
 
 class _Reasons:
@@ -139,26 +199,33 @@ class _Reasons:
 
     def __init__(self, context: Context, y: Tensor, names: list[str]) -> None:
         self.y = y.numpy()
-        self.telling: list[list[tuple[int, int, bool, str]]] = [[] for _ in names]
+        self.clues: list[list[_Clue]] = [[] for _ in names]
         lifts = torch.stack([context.lift_without, context.lift]).numpy()
         shares = torch.stack([context.share_without, context.share]).numpy()
         cells = np.argwhere(np.abs(lifts) >= _TELLING_LIFT)
         order = np.lexsort((-np.abs(lifts[*cells.T]), -cells[:, 0]))  # present tags come first
-        for value, tag, label in cells[order].tolist():
-            text = f"{'' if value else 'no '}{names[tag]} ({shares[value, tag, label]:.0%})"
-            self.telling[label].append((tag, value, lifts[value, tag, label] > 0, text))
+        for is_present, tag, label in cells[order].tolist():
+            name = names[tag] if is_present else f"no {names[tag]}"
+            text = f"{name} ({shares[is_present, tag, label]:.0%})"
+            speaks_for = lifts[is_present, tag, label] > 0
+            self.clues[label].append(_Clue(tag, is_present, speaks_for, text))
 
     def of(self, rows: np.ndarray, labels: np.ndarray) -> list[str]:
+        """The reasons for each cell."""
         reasons = [""] * len(rows)
         for label, places in pd.Series(labels).groupby(labels).indices.items():
-            telling = self.telling[label]
-            holds = self.y[rows[places]][:, [t[0] for t in telling]] == [t[1] for t in telling]
-            for place, own in zip(places, holds, strict=True):
-                found = [telling[index] for index in np.flatnonzero(own)]
-                sides = {
-                    title: ", ".join([text for *_, up, text in found if up == side][:_NAMED])
-                    for title, side in (("for", True), ("against", False))
-                }
-                parts = [f"{title}: {texts}" for title, texts in sides.items() if texts]
-                reasons[place] = "; ".join(parts) or "the row's features"
+            clues = self.clues[label]
+            tags = [clue.tag for clue in clues]
+            holds = self.y[rows[places]][:, tags] == [clue.is_present for clue in clues]
+            for place, holds_in_row in zip(places, holds, strict=True):
+                reasons[place] = _in_words([clues[i] for i in np.flatnonzero(holds_in_row)])
         return reasons
+
+
+def _in_words(clues: list[_Clue]) -> str:
+    parts = []
+    for title, speaks_for in (("for", True), ("against", False)):
+        texts = [clue.text for clue in clues if clue.speaks_for == speaks_for]
+        if texts:
+            parts.append(f"{title}: {', '.join(texts[:_NAMED])}")
+    return "; ".join(parts) or "the row's features"

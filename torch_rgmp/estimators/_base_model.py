@@ -46,30 +46,42 @@ def fit_with_held_out(
             "scikit-learn's classifiers cannot learn from missing labels: make the held-out scores "
             "yourself, and give those in place of `estimator`"
         )
-    tags = get_tags(estimator)
-    if not (tags.target_tags.multi_output or getattr(tags.classifier_tags, "multi_label", False)):
-        wrapped = isinstance(estimator, OneVsRestClassifier)
-        estimator = estimator if wrapped else OneVsRestClassifier(estimator)
+    estimator = _multi_label(estimator)
     X, true, weight = indexable(from_tensor(X), y.toarray().astype(int), from_tensor(weight))
     names = list(map(str, range(true.shape[1])))
 
     def fitted(rows: np.ndarray) -> BaseEstimator:
-        weighs = weight is not None and has_fit_parameter(estimator, "sample_weight")
-        options = {"sample_weight": np.asarray(weight)[rows]} if weighs else {}
+        options = {}
+        if weight is not None and has_fit_parameter(estimator, "sample_weight"):
+            options["sample_weight"] = np.asarray(weight)[rows]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Label .* is present in all training examples")
             return clone(estimator).fit(_safe_indexing(X, rows), true[rows], **options)
 
-    source = np.random.RandomState() if random_state is None else random_state
-    splitter = GroupKFold(check_count("cv", folds, least=2), shuffle=True, random_state=source)
+    if random_state is None:  # scikit-learn would draw from NumPy's global generator, and move it
+        random_state = np.random.RandomState()
+    if groups is None:
+        groups = np.arange(len(true))
+    splitter = GroupKFold(
+        check_count("cv", folds, least=2), shuffle=True, random_state=random_state
+    )
     held_out = np.empty(true.shape, np.float32)
-    for rest, own in splitter.split(
-        true, groups=np.arange(len(true)) if groups is None else groups
-    ):
-        scores = scores_of(fitted(rest), _safe_indexing(X, own), names)
+    for rest, fold in splitter.split(true, groups=groups):
+        scores = scores_of(fitted(rest), _safe_indexing(X, fold), names)
         # Of a label with one class in `rest`, the score is a constant on some other scale.
-        held_out[own] = np.where(np.ptp(true[rest], axis=0), scores, np.nan)
+        held_out[fold] = np.where(np.ptp(true[rest], axis=0), scores, np.nan)
     return fitted(np.arange(len(true))), held_out
+
+
+def _multi_label(estimator: BaseEstimator) -> BaseEstimator:
+    """`estimator`, or one that fits a copy of it for each label."""
+    tags = get_tags(estimator)
+    takes_many = tags.target_tags.multi_output or getattr(
+        tags.classifier_tags, "multi_label", False
+    )
+    if takes_many or isinstance(estimator, OneVsRestClassifier):
+        return estimator
+    return OneVsRestClassifier(estimator)
 
 
 def scores_of(fitted: Any, X: Rows, names: Sequence[str]) -> np.ndarray:

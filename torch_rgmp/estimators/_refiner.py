@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch_rgmp._utils.frames import as_pandas
 from torch_rgmp._utils.typing import Device, Labels, Numbers, RandomState, Rows
 from torch_rgmp.estimators._base_model import fit_with_held_out, groups_of, scores_of
+from torch_rgmp.estimators.preparation import named_labels
 from torch_rgmp.estimators.recipes import RECIPES, Recipe
 from torch_rgmp.estimators.rgmp import GraphClassifier
 from torch_rgmp.features import Features, FileLayout, score_columns, score_matrix
@@ -126,26 +127,34 @@ class RGMPRefiner(GraphClassifier):
     ) -> Self:
         """As `RGMPClassifier.fit`, with held-out scores as `X`, or else `estimator`'s input."""
         self._recipe().resolve(self._params())  # before `estimator` takes its time
-        labels, names = self._labels(as_pandas(y), label_names)
-        layout, fitted, columns = FileLayout() if features is None else features.file, None, None
+        y, label_names = named_labels(y, label_names, self.graph)
+        fitted = None
+        columns = None
         if self.estimator is not None:
-            groups = groups_of(X, groups, labels.shape[0])
+            groups = groups_of(X, groups, y.shape[0])
             fitted, X = fit_with_held_out(
-                self.estimator, X, labels, sample_weight, groups, self.cv, self.random_state
+                self.estimator, X, y, sample_weight, groups, self.cv, self.random_state
             )
-            X_val = None if X_val is None else scores_of(fitted, X_val, names)
-        elif isinstance(X := as_pandas(X), pd.DataFrame):
-            columns = score_columns(list(X), names)
-        scores = score_matrix(X, names, columns)
+            if X_val is not None:
+                X_val = scores_of(fitted, X_val, label_names)
+        else:
+            X = as_pandas(X)
+            if isinstance(X, pd.DataFrame):
+                columns = score_columns(list(X), label_names)
+
+        X = score_matrix(X, label_names, columns)
+        if X_val is not None:
+            X_val = score_matrix(X_val, label_names, columns)
+        layout = FileLayout() if features is None else features.file
         super().fit(
-            scores,
-            labels,
+            X,
+            y,
             sample_weight,
             groups=groups,
-            X_val=None if X_val is None else score_matrix(X_val, names, columns),
+            X_val=X_val,
             y_val=y_val,
-            label_names=names,
-            features=Features(scores.shape[1], file=replace(layout, feature_names=columns)),
+            label_names=label_names,
+            features=Features(X.shape[1], file=replace(layout, feature_names=columns)),
         )
         self.estimator_ = fitted
         if fitted is not None:
@@ -162,7 +171,8 @@ class RGMPRefiner(GraphClassifier):
         if "estimator" in self._spec:
             X = scores_of(self.estimator_, X, self.label_names_)
         scores = score_matrix(X, self.label_names_, self.features_.file.feature_names)
-        if (found := scores.shape[1] // len(self.label_names_)) != self._spec["num_scores"]:
+        found = scores.shape[1] // len(self.label_names_)
+        if found != self._spec["num_scores"]:
             raise ValueError(
                 f"the refiner was fitted on the scores of {self._spec['num_scores']} model(s), "
                 f"but these are of {found}"

@@ -5,7 +5,8 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,6 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import nn
 
 from torch_rgmp._utils.checks import check_count
 from torch_rgmp._utils.frames import as_pandas, has_no_rows, in_order_of
@@ -30,35 +30,47 @@ from torch_rgmp._utils.messages import argument, listing
 from torch_rgmp._utils.typing import (
     Device,
     FilePath,
-    History,
     Labels,
     Monitor,
     Numbers,
     RandomState,
     Rows,
 )
-from torch_rgmp.decisions import Adjustments, DecisionRules
+from torch_rgmp.decisions import Adjustments, Constraints, DecisionRules
 from torch_rgmp.estimators._held_out import assess
-from torch_rgmp.estimators.jobs import CheckpointFolder, Job
-from torch_rgmp.estimators.recipes import Recipe
-from torch_rgmp.estimators.storage import model_file
-from torch_rgmp.features import Features, row_groups
+from torch_rgmp.estimators.jobs import CheckpointFolder, FitData, Job, Settings
+from torch_rgmp.estimators.preparation import prepare_data
+from torch_rgmp.estimators.recipes import RECIPES, Recipe, Trained
+from torch_rgmp.estimators.storage import FittedModel, adapted_to_folder, earlier_stages, model_file
+from torch_rgmp.features import Features
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.metrics import METRICS, evaluate, scores
 from torch_rgmp.metrics.ranking import likeliest_first
 from torch_rgmp.training import distributed
-from torch_rgmp.training.batches import is_one_graph
-from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.predict import proba_batches
 from torch_rgmp.training.runtime import seeded
 
 # A batch to predict holds at most this many features, or cells of label states: 32 MB.
-_BATCH_CELLS, _CELLS_PER_LABEL = 1 << 23, 16
-_MIN_BATCH, _MAX_BATCH = 8, 256
+_BATCH_CELLS = 1 << 23
+_CELLS_PER_LABEL = 16
+_MIN_BATCH = 8
+_MAX_BATCH = 256
 _ENCODER_BATCH = 128  # nothing is known of the memory that a user's encoder takes
 _PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
-Batch = tuple[np.ndarray, np.ndarray | None]  # probabilities, and the dense part of `known`
+ProbaBatch = tuple[np.ndarray, np.ndarray | None]  # probabilities, and the dense part of `known`
+
+
+@dataclass
+class DeclaredRelations:
+    """A graph's `Constraints`, worked out once, and only if something is to obey them."""
+
+    graph: LabelGraph
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        """Its implications and exclusions."""
+        return Constraints(self.graph)
 
 
 class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
@@ -108,19 +120,22 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _recipe(self) -> Recipe[Any]:
         """The recipe that the parameters ask for."""
 
-    def _adjustments(self, graph: LabelGraph, unobserved: Sequence[int]) -> Adjustments:
+    def _adjustments(self, relations: DeclaredRelations, unobserved: Sequence[int]) -> Adjustments:
         """What probabilities and decisions must obey."""
         return Adjustments(unobserved)
 
     def _fitted_adjustments(self) -> Adjustments:
         check_is_fitted(self)
-        return self._adjustments(self.graph_, self.rules_.unobserved)
+        return self._adjustments(self._relations, self.rules_.unobserved)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        tags.target_tags.multi_output = tags.target_tags.two_d_labels = True
-        tags.target_tags.single_output = tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
+        tags.target_tags.two_d_labels = True
+        tags.target_tags.single_output = False
+        tags.classifier_tags.multi_class = False
         tags.classifier_tags.multi_label = True
         return tags
 
@@ -154,149 +169,136 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
                 `features_`, say. It takes the place of `column_types`.
         """
         started = time.monotonic()
-        recipe, params = self._recipe(), self._params()
-        settings = recipe.resolve(params)
-        signature = inspect.signature(type(self)).parameters
-        recipe.warn_of_unused(params, {name: own.default for name, own in signature.items()})
-        owner = type(self).__name__
-        if y is None:
-            raise ValueError(f"{owner} requires y to be passed, but the target y is None")
-        if (X_val is None) != (y_val is None):
-            raise ValueError("give both X_val and y_val, or neither")
-
-        own_encoder = "encoder" in settings.given
-        if is_one_graph(X) and not own_encoder:
-            raise ValueError("X is a graph: pass a module that encodes its nodes, as `encoder`")
-        X, y = X if own_encoder else as_pandas(X), as_pandas(y)
-        if getattr(X, "ndim", 0) == 2 and not own_encoder and not isinstance(X, pd.DataFrame):
-            X = Features(width=None).transform(X, owner)  # so that it is copied to float32 once
-        features = features or Features.fit(X, self.column_types, own_encoder)
-        labels, names = self._labels(y, label_names)
-        features = recipe.features(features.without_views(), X, names, settings)
-        training = Labelled.checked(features.transform(X, owner), labels, sample_weight)
-        matrix = None if features.as_given else features.split(training.X)[0]
-        training = replace(training, groups=row_groups(matrix, groups, labels.shape[0]))
-        validation = None
-        if X_val is not None:
-            val_labels = aligned_labels(y_val, names, "y_val", extra=False).sorted_indices()
-            validation = Labelled.checked(
-                features.transform(X_val, owner), val_labels, None, "_val"
-            )
-
-        unobserved = _unobserved(training, names)
-        job = Job.start(training, validation, names, settings, started, features)
-        if training.groups is not None:
-            count = training.group_numbers().max() + 1
-            job.report(f"{len(training.rows):,} rows in {count:,} sets of copies or groups")
-        with seeded(job.config.seed, job.device):
-            trained = recipe.fit(job)
-        adjustments = self._adjustments(trained.graph, unobserved)
-        rules, held_out = distributed.agree(assess(trained, job, adjustments))
-        self._set_fitted(
-            recipe=recipe,
-            model=trained.model,
-            spec=trained.spec,
-            graph=trained.graph,
+        recipe = self._recipe()
+        settings = self._settings(recipe)
+        data = prepare_data(
+            recipe,
+            settings,
+            X,
+            y,
+            owner=type(self).__name__,
+            sample_weight=sample_weight,
+            groups=groups,
+            X_val=X_val,
+            y_val=y_val,
+            label_names=label_names,
             features=features,
+        )
+        _warn_of_unobserved(data)
+        job = Job.start(data, settings, started)
+        trained = _train(recipe, job)
+        rules, held_out = self._assess(trained, job)
+        fitted = FittedModel(
+            recipe=recipe.name,
+            spec=trained.spec,
+            model=trained.model,
+            graph=trained.graph,
+            features=data.features,
             rules=rules,
             history=trained.history,
             held_out=held_out,
+            metadata={},
         )
-        shown = ", ".join(f"{name} {held_out[name]:.3f}" for name in METRICS[:3])
-        job.report(f"on held-out rows: {shown}")
+        self._set_fitted(fitted)
         return self
 
     def _params(self) -> dict[str, Any]:
         """Like `get_params`, but also with those that a subclass's constructor fixes."""
-        return {k: v for k, v in vars(self).items() if not (k.startswith("_") or k.endswith("_"))}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not name.startswith("_") and not name.endswith("_")
+        }
 
-    def _labels(self, y: Labels, names: Sequence[str] | None) -> tuple[sparse.csr_array, list[str]]:
-        """`y`, in the order of a given graph if both have names, and those names."""
-        graph = self.graph if isinstance(self.graph, LabelGraph) else None
-        if graph is not None and graph.label_names != list(map(str, range(graph.num_nodes))):
-            if names is None:
-                if isinstance(y, pd.DataFrame) and set(y) < set(graph.label_names):
-                    y = y.reindex(columns=graph.label_names, fill_value=0)  # unseen, as with tags
-                return label_matrix(y, graph.label_names)[0], graph.label_names
-            if odd := set(names).symmetric_difference(graph.label_names):
-                raise ValueError(f"the labels differ from the graph's in {sorted(odd)[:5]}")
-            labels = label_matrix(y, names)[0][:, pd.Index(names).get_indexer(graph.label_names)]
-            return labels.sorted_indices(), graph.label_names
-        labels, found = label_matrix(y, names)
-        if graph is not None and graph.num_nodes != labels.shape[1]:
-            raise ValueError(f"the graph has {graph.num_nodes} labels, but y has {labels.shape[1]}")
-        return labels, list(map(str, (found or range(labels.shape[1])) if names is None else names))
+    def _settings(self, recipe: Recipe[Any]) -> Settings:
+        """What the parameters come to under `recipe`, with a warning for each that it ignores."""
+        params = self._params()
+        settings = recipe.resolve(params)
+        signature = inspect.signature(type(self))
+        defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
+        recipe.warn_of_unused(params, defaults)
+        return settings
 
-    def _set_fitted(
-        self,
-        *,
-        recipe: Recipe[Any],
-        model: nn.Module,
-        spec: Mapping[str, Any],
-        graph: LabelGraph,
-        features: Features,
-        rules: DecisionRules,
-        history: History,
-        held_out: dict[str, float],
-    ) -> None:
-        for name in ("n_features_in_", "feature_names_in_"):
+    def _assess(self, trained: Trained[Any], job: Job) -> tuple[DecisionRules, dict[str, float]]:
+        """The decision rules and the held-out metrics, the same in every process."""
+        relations = DeclaredRelations(trained.graph)
+        adjustments = self._adjustments(relations, job.data.unobserved_labels())
+        rules, held_out = distributed.agree(assess(trained, job, adjustments))
+        shown = ", ".join(f"{name} {held_out[name]:.3f}" for name in METRICS[:3])
+        job.report(f"on held-out rows: {shown}")
+        return rules, held_out
+
+    def _set_fitted(self, fitted: FittedModel) -> None:
+        self._recipe_name = fitted.recipe
+        self._spec = fitted.spec
+        self._relations = DeclaredRelations(fitted.graph)
+        self.model_ = fitted.model.eval()
+        self.graph_ = fitted.graph
+        self.features_ = fitted.features
+        self.rules_ = fitted.rules
+        self.decision_ = RECIPES[fitted.recipe].decision(self.decision)
+        self.history_ = fitted.history
+        self.held_out_ = fitted.held_out
+        self.metadata_ = fitted.metadata
+        self.label_names_ = list(fitted.graph.label_names)
+        self.classes_ = np.tile([0, 1], (fitted.graph.num_nodes, 1))
+
+        for name in ("n_features_in_", "feature_names_in_"):  # of an earlier fit
             self.__dict__.pop(name, None)
-        self.model_, self.graph_, self.rules_, self.history_ = model.eval(), graph, rules, history
-        self._recipe_name, self._spec, self.features_ = recipe.name, spec, features
-        self.decision_, self.held_out_ = recipe.decision(self.decision), held_out
-        self.metadata_: dict[str, Any] = {}
-        self.label_names_ = list(graph.label_names)
-        self.classes_ = np.tile([0, 1], (graph.num_nodes, 1))
-        if features.width is not None:
-            self.n_features_in_ = features.width
-        if features.table is not None and all(isinstance(n, str) for n in features.table.columns_):
-            self.feature_names_in_ = np.array(list(features.table.columns_), dtype=object)
+        if fitted.features.width is not None:
+            self.n_features_in_ = fitted.features.width
+        table = fitted.features.table
+        if table is not None and all(isinstance(name, str) for name in table.columns_):
+            self.feature_names_in_ = np.array(list(table.columns_), dtype=object)
 
     def _known(self, known: Labels | None) -> sparse.csr_array | None:
         if known is None:
             return None
-        given = label_matrix(known, self.label_names_, "known", unlisted_unknown=True)[0]
-        return self._fitted_adjustments().known(given)
+        known, _ = label_matrix(known, self.label_names_, "known", unlisted_unknown=True)
+        return self._fitted_adjustments().known(known)
 
     def _prepared(self, X: Rows, known: Labels | None) -> tuple[Any, sparse.csr_array | None]:
         """`X` as the model takes it, and `known` as a matrix."""
         check_is_fitted(self)
-        given = self._known(known)
-        return self.features_.transform(X, type(self).__name__), given
+        known = self._known(known)
+        return self.features_.transform(X, type(self).__name__), known
 
     def _one_row(self, row: Any, known: Any) -> tuple[Any, sparse.csr_array | None]:
+        """`_prepared`, for a row and its known labels that need not be in a batch."""
         check_is_fitted(self)
-        if known is not None and not hasattr(known, "columns"):
-            flat = np.ndim(known) == 1 or isinstance(known, set)
-            known = [from_tensor(known)] if flat else known
+        is_table = hasattr(known, "columns")
+        if not is_table and (isinstance(known, set) or np.ndim(known) == 1):
+            known = [from_tensor(known)]
         return self._prepared(self.features_.as_batch(row), known)
 
-    def _batches(self, X: Rows, known: Labels | None) -> Iterator[Batch]:
-        matrix, labels = self._prepared(X, known)
-        if has_no_rows(matrix):
-            return iter([(np.zeros((0, len(self.label_names_)), np.float32), None)])
+    def _batch_size(self, X: Any) -> int:
+        """How many rows of a prepared `X` to predict at once."""
         if self.features_.as_given:
-            size = self.batch_size or _ENCODER_BATCH
-        else:
-            widest = max(_CELLS_PER_LABEL * len(self.label_names_), matrix.shape[1])
-            size = min(_MAX_BATCH, max(_MIN_BATCH, _BATCH_CELLS // widest))
-        batches = proba_batches(self.model_, matrix, labels, size)
+            return self.batch_size or _ENCODER_BATCH
+        cells_per_row = max(_CELLS_PER_LABEL * len(self.label_names_), X.shape[1])
+        return min(_MAX_BATCH, max(_MIN_BATCH, _BATCH_CELLS // cells_per_row))
+
+    def _batches(self, X: Rows, known: Labels | None) -> Iterator[ProbaBatch]:
+        X, known = self._prepared(X, known)
+        if has_no_rows(X):
+            return iter([(np.zeros((0, len(self.label_names_)), np.float32), None)])
+        batches = proba_batches(self.model_, X, known, self._batch_size(X))
         adjustments = self._fitted_adjustments()
         return ((adjustments.proba(proba, given), given) for _, proba, given in batches)
 
     def _decided(
         self,
-        batches: Iterable[Batch],
+        batches: Iterable[ProbaBatch],
         metric: str | None,
         min_precision: float | None,
         per_label: bool,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each batch's probabilities and decisions."""
-        adjustments, stated = self._fitted_adjustments(), argument("min_precision")
+        adjustments = self._fitted_adjustments()
         if min_precision is not None and metric is not None:
-            raise ValueError(f"give {argument('metric')} or {stated}, not both")
+            raise ValueError(f"give {argument('metric')} or {argument('min_precision')}, not both")
         if min_precision is None and per_label:
-            raise ValueError(f"{argument('per_label')} needs {stated}")
+            raise ValueError(f"{argument('per_label')} needs {argument('min_precision')}")
         for proba, known in batches:
             if min_precision is None:
                 decisions = self.rules_.decide(proba, metric or self.metric)
@@ -349,11 +351,13 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`predict`, from probabilities that `predict_proba` has already given for this `known`."""
         check_is_fitted(self)
         proba = in_order_of(self.label_names_, as_pandas(proba))
-        values, given = np.asarray(from_tensor(proba)), self._known(known)
-        if values.ndim != 2 or values.shape[1] != len(self.label_names_):
+        proba = np.asarray(from_tensor(proba))
+        given = self._known(known)
+        if proba.ndim != 2 or proba.shape[1] != len(self.label_names_):
             raise ValueError(f"proba must have shape [n, {len(self.label_names_)}]")
-        batch = values, None if given is None else given.toarray()
-        return next(self._decided([batch], metric, min_precision, per_label))[1]
+        batch = (proba, None if given is None else given.toarray())
+        _, decisions = next(self._decided([batch], metric, min_precision, per_label))
+        return decisions
 
     def predict_top_k(
         self, X: Rows, k: int, *, known: Labels | None = None
@@ -365,7 +369,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         batches = self._batches(X, known)
         if check_count("k", k) > len(self.label_names_):
             raise ValueError(f"k is {k}, but there are only {len(self.label_names_)} labels")
-        indices, values = [], []
+        indices = []
+        values = []
         for proba, _ in batches:
             indices.append(scores.top_labels(proba, k).copy())
             values.append(np.take_along_axis(proba, indices[-1], 1))
@@ -381,7 +386,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         per_label: bool = False,
     ) -> list[list[str]]:
         """`predict`, as each row's label names, the most probable first."""
-        tags, batches = [], self._batches(X, known)
+        tags = []
+        batches = self._batches(X, known)
         for proba, decisions in self._decided(batches, metric, min_precision, per_label):
             for labels in likeliest_first(decisions, proba):
                 tags.append([self.label_names_[i] for i in labels])
@@ -402,8 +408,11 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         """
         proba = self.predict_proba(X)
         true = aligned_labels(y, self.label_names_)
-        decided = {m: widened(self.decide(proba, metric=m), true.shape[1]) for m in METRICS}
-        return evaluate(true, np.pad(proba, ((0, 0), (0, true.shape[1] - proba.shape[1]))), decided)
+        decided = {}
+        for metric in METRICS:
+            decided[metric] = widened(self.decide(proba, metric=metric), true.shape[1])
+        unseen = true.shape[1] - proba.shape[1]
+        return evaluate(true, np.pad(proba, ((0, 0), (0, unseen))), decided)
 
     def precision_coverage(
         self,
@@ -420,15 +429,15 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         found, and `coverage` that of the rows that get a label. Pass `predict_proba(X)` as `proba`
         if you have it.
         """
-        proba, rows = self.predict_proba(X) if proba is None else proba, []
+        if proba is None:
+            proba = self.predict_proba(X)
         present, missing = split_missing(aligned_labels(y, self.label_names_))
+        rows = []
         for stated in precisions:
             with warnings.catch_warnings(action="ignore"):  # the table shows what is out of reach
                 given = self.decide(proba, min_precision=stated, per_label=per_label)
-            hits, unknown = (
-                (part[:, : given.shape[1]] * given).sum() for part in (present, missing)
-            )
-            judged = given.sum() - unknown
+            hits = (present[:, : given.shape[1]] * given).sum()
+            judged = given.sum() - (missing[:, : given.shape[1]] * given).sum()
             precision = hits / judged if judged else np.nan
             rows.append((precision, hits / max(1, present.sum()), given.any(1).mean()))
         index = pd.Index(precisions, name="min_precision")
@@ -441,25 +450,47 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
             keep_experts: Whether to keep the default recipe's experts, which do not depend on the
                 graph. The next `fit` on the same rows, with any graph, then trains only the head.
         """
-        if self.checkpoint is not None:
-            stages = self._recipe().stages(graph_only=keep_experts)
-            CheckpointFolder(self.checkpoint).remove(stages, seed=not keep_experts)
+        if self.checkpoint is None:
+            return
+        recipe = self._recipe()
+        stages = recipe.stages(graph_only=keep_experts)
+        if not keep_experts:
+            stages = [*stages, *earlier_stages(recipe)]
+        CheckpointFolder(self.checkpoint).remove(stages, seed=not keep_experts)
 
     def save(self, path: FilePath) -> None:
         """Write the model to one safetensors file, atomically; `torch_rgmp.load` opens it."""
         check_is_fitted(self)
-        if distributed.rank() == 0:
-            model_file.save(self, path)
-
-
-def _unobserved(data: Labelled, names: list[str]) -> list[int]:
-    """The labels that are missing in every row, with a warning."""
-    y = data.y[data.rows]
-    gaps = np.bincount(y.indices[np.isnan(y.data)], minlength=len(names))
-    if found := np.flatnonzero(gaps == len(data.rows)).tolist():
-        warnings.warn(
-            f"no training row has a value for {listing([names[i] for i in found])}: a label that "
-            "is always missing is never predicted",
-            stacklevel=3,
+        fitted = FittedModel(
+            recipe=self._recipe_name,
+            spec=self._spec,
+            model=self.model_,
+            graph=self.graph_,
+            features=self.features_,
+            rules=self.rules_,
+            history=self.history_,
+            held_out=self.held_out_,
+            metadata=self.metadata_,
         )
-    return found
+        if distributed.rank() == 0:
+            model_file.save(path, self._stored_as, self.get_params(deep=False), fitted)
+
+
+def _warn_of_unobserved(data: FitData) -> None:
+    names = [data.label_names[label] for label in data.unobserved_labels()]
+    if names:
+        warnings.warn(
+            f"no training row has a value for {listing(names)}: a label that is always missing is "
+            "never predicted",
+            stacklevel=3,  # the caller of `fit`
+        )
+
+
+def _train(recipe: Recipe[Any], job: Job) -> Trained[Any]:
+    training = job.data.training
+    if training.groups is not None:
+        count = training.group_numbers().max() + 1
+        job.report(f"{len(training.rows):,} rows in {count:,} sets of copies or groups")
+    recipe, job = adapted_to_folder(recipe, job)
+    with seeded(job.config.seed, job.device):
+        return recipe.fit(job)

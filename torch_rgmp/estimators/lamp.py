@@ -104,10 +104,11 @@ class LaMPClassifier(MultiLabelClassifier):
 
     def trace(self, X: Rows, *, known: Labels | None = None) -> LaMPTrace:
         """The intermediate predictions and attention weights for a few rows, on the CPU."""
-        matrix, labels = self._prepared(X, known)
+        X, known = self._prepared(X, known)
         model: Any = self.model_
-        device, rows = device_of(model), np.arange(count_rows(matrix))
-        given = None if labels is None else taker(labels, device)(rows)
+        device = device_of(model)
+        rows = np.arange(count_rows(X))
+        given = None if known is None else taker(known, device)(rows)
         with torch.no_grad():
-            trace = model.network.trace(model.scaler(taker(matrix, device)(rows)), known=given)
+            trace = model.network.trace(model.scaler(taker(X, device)(rows)), known=given)
         return LaMPTrace(*(part.cpu() for part in trace))

@@ -1,9 +1,10 @@
 """Opening a saved classifier."""
 
 import os
+from typing import Any
 
 from sklearn.base import BaseEstimator
-from torch import nn
+from torch import Tensor, nn
 
 from torch_rgmp._utils.messages import argument
 from torch_rgmp._utils.typing import Device, FilePath
@@ -12,7 +13,7 @@ from torch_rgmp.estimators._refiner import RGMPRefiner
 from torch_rgmp.estimators.lamp import LaMPClassifier
 from torch_rgmp.estimators.recipes import RECIPES
 from torch_rgmp.estimators.rgmp import RGMPClassifier
-from torch_rgmp.estimators.storage import model_file
+from torch_rgmp.estimators.storage import FittedModel, model_file
 from torch_rgmp.features import Features
 from torch_rgmp.training.runtime import pick_device, seeded
 
@@ -57,54 +58,82 @@ def load(
             f"{path} was made by the recipe {contents['recipe']!r}, which this torch_rgmp lacks: "
             "upgrade torch_rgmp"
         )
-    recipe, spec = RECIPES[contents["recipe"]], contents["spec"]
-    graph = model_file.stored_graph(contents, tensors)
-    params = model_file.stored_params(contents, graph)
-    params["device"] = device
-    if recipe.needs_encoder(spec):
-        if encoder is None:
-            raise ValueError(
-                f"{path} was trained with your own encoder, whose code it does not hold: "
-                "pass the module again, as load(path, encoder=module)"
-            )
-        params["encoder"] = encoder
-    elif encoder is not None:
-        raise ValueError(f"{path} has its own encoder: leave out `encoder`")
-    if estimator is None and spec.get("estimator"):
-        raise ValueError(
-            f"{path} refines your own {spec['estimator']}, which it does not hold: keep the "
-            "refiner's fitted `estimator_`, and pass it as load(path, estimator=fitted)"
-        )
-    if estimator is not None and not spec.get("estimator"):
-        raise ValueError(f"{path} was not trained with an estimator: leave out `estimator`")
-    fields = {"device": str(pick_device(device)), "verbose": bool(params["verbose"])}
-    if text_encoder is not None:
-        if not contents["features"].get("encoder"):
-            raise ValueError(f"{path} has no text encoder: leave out {argument('text_encoder')}")
-        fields |= {"name": os.fspath(text_encoder), "revision": None}
-        params["text_encoder"] = text_encoder
+    recipe = RECIPES[contents["recipe"]]
+    spec = contents["spec"]
+    _check_encoder(path, encoder, is_needed=recipe.needs_encoder(spec))
+    _check_estimator(path, estimator, stored_class=spec.get("estimator"))
+    if text_encoder is not None and not contents["features"].get("encoder"):
+        raise ValueError(f"{path} has no text encoder: leave out {argument('text_encoder')}")
 
+    graph = model_file.stored_graph(contents, tensors)
     with seeded(0, pick_device("cpu")):  # building draws weights, and must not move the user's RNG
         model = recipe.build(spec, graph, encoder)
-    weights = {k.removeprefix("model."): v for k, v in tensors.items() if k.startswith("model.")}
+    _fill_in_weights(model, tensors, path)
+
+    params = model_file.stored_params(contents, graph)
+    params["device"] = device
+    if encoder is not None:
+        params["encoder"] = encoder
+    if text_encoder is not None:
+        params["text_encoder"] = text_encoder
+    loaded = _CLASSES[contents["estimator"]](**params)
+    if isinstance(loaded, RGMPRefiner) and estimator is not None:
+        loaded._adopt(estimator)
+    fitted = FittedModel(
+        recipe=recipe.name,
+        spec=spec,
+        model=model.to(pick_device(device)),
+        graph=graph,
+        features=_features(contents["features"], text_encoder, device, bool(params["verbose"])),
+        rules=DecisionRules.from_state(contents["rules"]),
+        history=contents["history"],
+        held_out=contents["held_out"],
+        metadata=contents["metadata"],
+    )
+    loaded._set_fitted(fitted)
+    return loaded
+
+
+def _check_encoder(path: FilePath, encoder: nn.Module | None, is_needed: bool) -> None:
+    if is_needed and encoder is None:
+        raise ValueError(
+            f"{path} was trained with your own encoder, whose code it does not hold: "
+            "pass the module again, as load(path, encoder=module)"
+        )
+    if encoder is not None and not is_needed:
+        raise ValueError(f"{path} has its own encoder: leave out `encoder`")
+
+
+def _check_estimator(
+    path: FilePath, estimator: BaseEstimator | None, stored_class: str | None
+) -> None:
+    if stored_class and estimator is None:
+        raise ValueError(
+            f"{path} refines your own {stored_class}, which it does not hold: keep the "
+            "refiner's fitted `estimator_`, and pass it as load(path, estimator=fitted)"
+        )
+    if estimator is not None and not stored_class:
+        raise ValueError(f"{path} was not trained with an estimator: leave out `estimator`")
+
+
+def _fill_in_weights(model: nn.Module, tensors: dict[str, Tensor], path: FilePath) -> None:
+    weights = {}
+    for name, tensor in tensors.items():
+        if name.startswith("model."):
+            weights[name.removeprefix("model.")] = tensor
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise ValueError(
             f"the weights in {path} do not fit the model or encoder: {error}"
         ) from None
-    loaded = _CLASSES[contents["estimator"]](**params)
-    if isinstance(loaded, RGMPRefiner) and estimator is not None:
-        loaded._adopt(estimator)
-    loaded._set_fitted(
-        recipe=recipe,
-        model=model.to(pick_device(device)),
-        spec=spec,
-        graph=graph,
-        features=Features.from_state(contents["features"], **fields),
-        rules=DecisionRules.from_state(contents["rules"]),
-        history=contents["history"],
-        held_out=contents.get("held_out", {}),
-    )
-    loaded.metadata_ = contents["metadata"]
-    return loaded
+
+
+def _features(
+    state: dict[str, Any], text_encoder: FilePath | None, device: Device, verbose: bool
+) -> Features:
+    """The stored features, with any text encoder set up for this machine."""
+    encoder_fields = {"device": str(pick_device(device)), "verbose": verbose}
+    if text_encoder is not None:
+        encoder_fields |= {"name": os.fspath(text_encoder), "revision": None}
+    return Features.from_state(state, **encoder_fields)

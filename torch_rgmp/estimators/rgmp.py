@@ -9,8 +9,8 @@ from torch import nn
 from torch_geometric.data.data import BaseData
 
 from torch_rgmp._utils.typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
-from torch_rgmp.decisions import Adjustments, Constraints
-from torch_rgmp.estimators.base import MultiLabelClassifier
+from torch_rgmp.decisions import Adjustments
+from torch_rgmp.estimators.base import DeclaredRelations, MultiLabelClassifier
 from torch_rgmp.estimators.recipes import Recipe, rgmp_recipe
 from torch_rgmp.explain import Explanation, explain_row
 from torch_rgmp.features import FeatureScaler, RowParts
@@ -23,9 +23,10 @@ class GraphClassifier(MultiLabelClassifier):
     respect_relations: bool
     coherent: bool = False
 
-    def _adjustments(self, graph: LabelGraph, unobserved: Sequence[int]) -> Adjustments:
-        constraints = Constraints(graph) if self.respect_relations or self.coherent else None
-        return Adjustments(unobserved, constraints, self.coherent)
+    def _adjustments(self, relations: DeclaredRelations, unobserved: Sequence[int]) -> Adjustments:
+        if self.respect_relations or self.coherent:
+            return Adjustments(unobserved, relations.constraints, self.coherent)
+        return Adjustments(unobserved)
 
     def _row_parts(self, X: Rows) -> RowParts | None:
         """What an explanation can leave out of a one-row `X`."""

@@ -16,9 +16,9 @@ from torch_rgmp.estimators.experts import _forest as forest
 from torch_rgmp.estimators.experts import _kernel as kernel
 from torch_rgmp.estimators.experts import _linear as linear
 from torch_rgmp.estimators.experts import _networks as networks
-from torch_rgmp.estimators.jobs import Job
+from torch_rgmp.estimators.jobs import FitData, Job
 from torch_rgmp.estimators.recipes import RECIPES
-from torch_rgmp.features import FeatureScaler
+from torch_rgmp.features import Features, FeatureScaler
 from torch_rgmp.training.data import Labelled
 
 X, Y = toy(60)
@@ -30,9 +30,7 @@ def test_kernel_scores_are_those_of_refitting_without_the_row(words, monkeypatch
     monkeypatch.setattr(kernel.KernelExpert, "ridges", (0.3,))
     monkeypatch.setattr(kernel, "_as_logit", lambda score: score)
     stored = sparse.csr_array(X) if words else X
-    expert, left_out = kernel.fit_kernel(
-        stored, sparse.csr_array(Y), np.ones(60), 5, torch.device("cpu")
-    )
+    expert, left_out, _ = kernel.KernelExpert.fit(unscaled_task_for(stored, Y))
     rates, new = expert.rates.numpy(), toy(4, 1)[0]
     for index, gamma in enumerate(expert.sharpness.tolist()):
         ridge = KernelRidge(0.3, kernel="rbf" if words else "laplacian", gamma=gamma)
@@ -46,12 +44,10 @@ def test_kernel_scores_are_those_of_refitting_without_the_group(monkeypatch):
     monkeypatch.setattr(kernel.KernelExpert, "ridges", (0.3,))
     monkeypatch.setattr(kernel, "_as_logit", lambda score: score)
     groups = np.r_[0, 0, 0, np.arange(2, 59) // 2]
-    expert, left_out = kernel.fit_kernel(
-        X, sparse.csr_array(Y), np.ones(60), 3, torch.device("cpu"), groups
-    )
+    expert, left_out, _ = kernel.KernelExpert.fit(unscaled_task_for(X, Y, groups))
     ridge = KernelRidge(0.3, kernel="laplacian", gamma=expert.sharpness[0].item())
     expected = ridge.fit(X[3:], Y[3:] - expert.rates.numpy()).predict(X[:3]) + expert.rates.numpy()
-    np.testing.assert_allclose(left_out[..., 0], expected, atol=1e-4)
+    np.testing.assert_allclose(left_out[:3, :, 0], expected, atol=1e-4)
 
 
 def test_the_stored_forest_is_scikit_learns():
@@ -62,12 +58,20 @@ def test_the_stored_forest_is_scikit_learns():
 
 def task_for(X, y, weight=None, max_epochs=None, groups=None):
     """What the default recipe gives each expert."""
-    data = Labelled.checked(X, sparse.csr_array(y.astype(np.float32)), weight)
-    data = replace(data, groups=groups)
+    training = Labelled.checked(X, sparse.csr_array(y.astype(np.float32)), weight)
+    names = list(map(str, range(y.shape[1])))
+    data = FitData(replace(training, groups=groups), None, names, Features(X.shape[1]))
     params = RGMPClassifier(max_epochs=max_epochs, verbose=False, device="cpu").get_params()
-    job = Job(data, None, list(map(str, range(y.shape[1]))), RECIPES["default"].resolve(params))
+    job = Job(data, RECIPES["default"].resolve(params))
     shape = Shape(len(y), X.shape[1], X.shape[1], y.shape[1], words=False)
-    return Task(job, FeatureScaler.fit(X, data.rows), shape, data.rows, len(y))
+    return Task(job, FeatureScaler.fit(X, training.rows), shape, training.rows, len(y))
+
+
+def unscaled_task_for(X, y, groups=None):
+    """A task whose expert gets `X` as it is: as words if it is sparse."""
+    task = task_for(X, y, groups=groups)
+    task.scaler.scaled_rows = lambda X, rows: X[rows]
+    return task
 
 
 @pytest.mark.parametrize("kind", ON_FEATURES.values())
@@ -157,7 +161,7 @@ def test_a_network_sees_about_as_many_rows_or_more_as_the_data_grows(words):
     assert (seen > 0.95 * np.maximum.accumulate(seen)).all()
 
 
-def test_networks_stored_with_the_released_fewer_epochs_are_redone(monkeypatch, tmp_path):
+def test_networks_on_many_rows_that_were_stored_with_fewer_epochs_are_redone(monkeypatch, tmp_path):
     classifier = RGMPClassifier(max_epochs=2, checkpoint=tmp_path, random_state=0, verbose=False)
     monkeypatch.setattr(networks, "_MANY_ROWS", 30)
     monkeypatch.setattr(networks, "_MANY_ROWS_EPOCHS", 1)

@@ -35,11 +35,11 @@ def test_a_recipe_leaves_its_job_alone_and_rebuilds_from_json(name, monkeypatch)
     fit = recipe.fit
 
     def watched(job):
-        rows = job.training.rows.copy()
+        rows = job.data.training.rows.copy()
         seen.append(fit(job))
-        assert job.validation is None and np.array_equal(job.training.rows, rows)
+        assert job.data.validation is None and np.array_equal(job.data.training.rows, rows)
         with pytest.raises(dataclasses.FrozenInstanceError):
-            job.training = None
+            job.data.training = None
         with pytest.raises(TypeError):
             job.settings.params["channels"] = 1
         return seen[0]

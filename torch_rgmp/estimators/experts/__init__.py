@@ -2,13 +2,11 @@
 
 from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
 from torch_rgmp.estimators.experts._fit import FittedExperts, fit_experts
-from torch_rgmp.estimators.experts._forest import ForestExpert, fit_forest, from_sklearn
-from torch_rgmp.estimators.experts._kernel import KernelExpert, fit_kernel
+from torch_rgmp.estimators.experts._kernel import KernelExpert
 from torch_rgmp.estimators.experts._networks import Network, NetworkBag
 from torch_rgmp.estimators.experts._registry import EXPERTS
-from torch_rgmp.estimators.experts._released import options_from_version_1
 from torch_rgmp.estimators.experts._set import ExpertSet
-from torch_rgmp.estimators.experts._store import expert_stages
+from torch_rgmp.estimators.experts._store import expert_stages, fingerprint_of_fit
 
 __all__ = [
     "EXPERTS",
@@ -16,16 +14,12 @@ __all__ = [
     "ExpertSet",
     "Fitted",
     "FittedExperts",
-    "ForestExpert",
     "KernelExpert",
     "Network",
     "NetworkBag",
     "Shape",
     "Task",
     "expert_stages",
+    "fingerprint_of_fit",
     "fit_experts",
-    "fit_forest",
-    "fit_kernel",
-    "from_sklearn",
-    "options_from_version_1",
 ]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp._utils.typing import Matrix
-from torch_rgmp.estimators.jobs import Job, Stage
+from torch_rgmp.estimators.jobs import FitData, Job, Stage, whole_groups
 from torch_rgmp.features import FeatureScaler, View
 
 #: The rate by which `max_time` becomes a budget: about what two cores sustain on small matrices.
@@ -55,13 +55,14 @@ class Task:
     """What an expert is fitted to.
 
     Attributes:
-        job: The fit, with its data, device, deadline and settings.
+        job: The fit, with its device, deadline and settings. Its training rows have only the
+            columns of `view`.
         scaler: What the features pass through before they reach an expert.
         shape: The data's shape.
         order: The training rows, shuffled, so that any first part of them is a fair sample. Rows
             of one group, which must never score each other, are side by side.
         scored: How many of the first rows in `order` need a held-out score.
-        view: What the job's `X` is, unless it is the features themselves.
+        view: What the columns of the training rows are, unless the features themselves.
         label_rows: Its `label_rows`, unscaled.
     """
 
@@ -73,38 +74,47 @@ class Task:
     view: View | None = None
     label_rows: Matrix | None = None
 
+    @property
+    def data(self) -> FitData:
+        """The job's data."""
+        return self.job.data
+
     def stage(self, name: str, revision: int = 1) -> Stage:
         """A stage whose name tells the view."""
-        return Stage(name if self.view is None else f"{name} on {self.view.name}", revision)
+        if self.view is not None:
+            name = f"{name} on {self.view.name}"
+        return Stage(name, revision)
 
     @property
     def groups(self) -> np.ndarray:
         """For each row in `order`, the number of its group, from 0 up."""
-        return self.job.training.subset(self.order).group_numbers()
+        return self.data.training.subset(self.order).group_numbers()
 
     @property
     def cuts(self) -> np.ndarray:
         """The places at which `order` can be cut between groups, with both ends."""
-        return self.job.training.subset(self.order).group_starts()
+        return self.data.training.subset(self.order).group_starts()
 
     def first_rows(self, count: int) -> tuple[Matrix, sparse.csr_array, np.ndarray]:
         """The scaled features, the labels and the weights of the first `count` rows in `order`."""
-        data, rows = self.job.training, self.order[:count]
-        return self.scaler.scaled_rows(data.X, rows), data.y[rows], data.weight[rows]
+        training = self.data.training
+        rows = self.order[:count]
+        return self.scaler.scaled_rows(training.X, rows), training.y[rows], training.weight[rows]
 
     def whole_groups(self, count: int) -> int:
         """The most first rows, up to `count`, that end with a group; and at least one group."""
-        cuts = self.cuts
-        return int(max(cuts[1], cuts[cuts <= count][-1]))
+        return whole_groups(self.data.training.subset(self.order), count)
 
     def with_later_rows(self, expert: "Expert", scores: Tensor, cells_per_row: int = 0) -> Tensor:
         """The held-out `scores` of the first rows, then those of `expert` up to `scored`."""
-        parts, later = [scores], self.order[len(scores) : self.scored]
+        parts = [scores]
+        later = self.order[len(scores) : self.scored]
         device = next(expert.buffers()).device
         for chunk in row_chunks(len(later), max(cells_per_row, self.shape.width)):
-            block = self.scaler.scaled_rows(self.job.training.X, later[chunk])
-            block = block if isinstance(block, np.ndarray) else block.toarray()
-            parts.append(expert(torch.from_numpy(block).to(device)).cpu())
+            X = self.scaler.scaled_rows(self.data.training.X, later[chunk])
+            if not isinstance(X, np.ndarray):
+                X = X.toarray()
+            parts.append(expert(torch.from_numpy(X).to(device)).cpu())
         return torch.cat(parts)
 
 

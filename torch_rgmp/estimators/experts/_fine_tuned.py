@@ -79,14 +79,16 @@ class FineTunedExpert(Expert):
     @classmethod
     def fit(cls, task: Task) -> Fitted:
         assert isinstance(task.view, TokenView)
-        job, data, cuts = task.job, task.job.training, task.cuts
+        job = task.job
+        training = task.data.training
+        cuts = task.cuts
         held, rest = np.split(task.order, [cuts[np.searchsorted(cuts, task.scored)]])
         if not len(rest):
             raise ValueError("fine-tuning needs at least two rows that are not copies")
         encoder = copy.deepcopy(task.view.encoder.model).cpu()
         rate = min(_MOST_RATE, _RATE * (_RATE_WIDTH / encoder.config.hidden_size) ** 2)
         expert = cls(encoder, task.shape.labels, _READOUT_RATE / rate)
-        expert.out.bias.data.copy_(torch.from_numpy(label_rates(data.y[rest])).logit())
+        expert.out.bias.data.copy_(torch.from_numpy(label_rates(training.y[rest])).logit())
         model = nn.Sequential(expert, nn.Flatten())
         epochs = job.epochs(_epochs(len(rest)))
         config = replace(
@@ -99,8 +101,8 @@ class FineTunedExpert(Expert):
             compile=False,  # shapes follow the texts' lengths
         )
         first, last = (task.stage(name, cls.revision) for name in cls.stages)
-        history = job.train(first, model, data.subset(rest), None, config, time_fraction=_TIME)
-        scores = job.outputs(model, data.subset(held))[: task.scored, :, None]
+        history = job.train(first, model, training.subset(rest), None, config, time_fraction=_TIME)
+        scores = job.outputs(model, training.subset(held))[: task.scored, :, None]
 
         # The rows that were held out come first, so even a short last stage has them all.
         seen = round(_LAST_STEPS * epochs * len(rest))
@@ -109,7 +111,7 @@ class FineTunedExpert(Expert):
             max_epochs=math.ceil(seen / len(task.order)),
             learning_rate=_LAST_RATE * config.learning_rate,
         )
-        again = data.subset(task.order[: max(seen, len(held))])
+        again = training.subset(task.order[: max(seen, len(held))])
         history += job.train(last, model, again, None, config, time_fraction=_TIME)
         return Fitted(expert, scores, history)
 

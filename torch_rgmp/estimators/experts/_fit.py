@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +24,17 @@ _UNSCALED = ("grams", "tokens")
 # then added nothing to the held-out F1s, at three times the cost.
 _SPARE_BESIDE = {"words": "grams", "embedding": "embedding"}
 
-Key = tuple[int, str]  # the place of a view, and an expert's name
+
+class Slot(NamedTuple):
+    """An expert on one view: the `place` of that view's task, and the expert's `name`."""
+
+    place: int
+    name: str
+
+    @property
+    def kind(self) -> type[Expert]:
+        """The expert's class."""
+        return EXPERTS[self.name]
 
 
 @dataclass(frozen=True)
@@ -52,90 +63,97 @@ def fit_experts(job: Job, *, every_row: bool = False) -> FittedExperts:
     """
     tasks = _tasks(job)
     stores = [Store(task) for task in tasks]
-    fitted = {
-        (place, name): done
-        for place, store in enumerate(stores)
-        for name, done in store.read().items()
-        if _allowed(EXPERTS[name], job)
-    }
-    keys = [(place, name) for place in range(len(tasks)) for name in EXPERTS]
-    missing = [key for key in _wanted_keys(tasks) if key not in fitted]
-    shape = tasks[0].shape
-    limits = [EXPERTS[name].scorable_rows(tasks[place].shape) for place, name in missing]
-    scored = min(
-        shape.rows,
-        max(1, MAX_SCORED_CELLS // shape.labels),
-        *(len(done.scores) for done in fitted.values()),
-        *(() if every_row else limits),
-    )
-    # Experts that train in epochs come last, since they can fill whatever time is left.
-    trained = [key for key in missing if EXPERTS[key[1]].stages]
-    for place, name in [*(key for key in missing if key not in trained), *trained]:
-        task = replace(tasks[place], scored=scored)
-        if (place, name) in trained:
-            task = _with_share_of_time(
-                task, [(tasks[p], n) for p, n in trained if (p, n) not in fitted]
-            )
-        fitted[place, name] = _fit(EXPERTS[name], task)
-        stores[place].write(fitted[place, name])
+    fitted = _resumed(stores, job)
+    missing = [slot for slot in _wanted_slots(tasks) if slot not in fitted]
+    scored = _rows_to_score(tasks, fitted, missing, every_row)
 
-    chosen = _worth_keeping({key: fitted[key] for key in keys if key in fitted}, tasks, scored)
-    scores = torch.cat([done.scores[:scored] for done in chosen.values()], dim=-1)
-    is_version_1 = list(chosen) == [(0, name) for name in stores[0].version_1_names]
+    # Experts that train in epochs come last, since they can fill whatever time is left.
+    missing.sort(key=lambda slot: bool(slot.kind.stages))
+    for index, slot in enumerate(missing):
+        task = replace(tasks[slot.place], scored=scored)
+        if slot.kind.stages:
+            task = _with_share_of_time(task, tasks, waiting=missing[index:])
+        fitted[slot] = _fit(slot.kind, task)
+        stores[slot.place].write(fitted[slot])
+
+    in_order = {slot: fitted[slot] for slot in _all_slots(tasks) if slot in fitted}
+    chosen = _worth_keeping(in_order, tasks, scored)
+    scores = torch.cat([result.scores[:scored] for result in chosen.values()], dim=-1)
     return FittedExperts(
         experts=_joined(chosen, tasks).to(job.device).eval(),
         rows=tasks[0].order[:scored],
         scores=scores,
-        history=[record for done in chosen.values() for record in done.history],
-        digest="" if job.folder is None or is_version_1 else fingerprint(scores),
+        history=[record for result in chosen.values() for record in result.history],
+        digest="" if job.folder is None else fingerprint(scores),
     )
 
 
 def _tasks(job: Job) -> list[Task]:
     """One for the features themselves, and one for each further view."""
-    data, views = job.training, job.features.views
-    order = data.shuffled(job.config.seed).rows
+    data = job.data
+    order = data.training.shuffled(job.config.seed).rows
     seconds = distributed.agree(job.seconds_left(1.0))  # or processes could choose other experts
+    views = [None, *data.features.views]
+    columns = data.features.split(data.training.X)
+    return [_task(job, view, X, order, seconds) for view, X in zip(views, columns, strict=True)]
 
-    def task(X: Matrix, kind: str, view: View | None) -> Task:
-        per_row = width = X.shape[1]
-        scaler = (
-            FeatureScaler(width, "unit") if kind in _UNSCALED else FeatureScaler.fit(X, data.rows)
-        )
-        if scaler.words:
-            entries = np.count_nonzero(X) if isinstance(X, np.ndarray) else X.count_nonzero()
-            per_row = max(1.0, entries / X.shape[0])
-        elif views and not isinstance(X, np.ndarray):
-            X = X.toarray()
-        shape = Shape(len(order), width, per_row, data.y.shape[1], scaler.words, seconds, kind)
-        own = replace(job, training=replace(data, X=X))
-        labels = view.label_rows(job.features.label_texts) if view else None
-        return Task(own, scaler, shape, order, len(order), view, labels)
 
-    own, *others = job.features.split(data.X)
-    further = (task(X, view.kind, view) for X, view in zip(others, views, strict=True))
-    return [task(own, job.features.kind, None), *further]
+def _task(job: Job, view: View | None, X: Matrix, order: np.ndarray, seconds: float | None) -> Task:
+    """The task of `view`, whose columns are `X`."""
+    data = job.data
+    if view is None:
+        kind = data.features.kind
+        label_rows = None
+    else:
+        kind = view.kind
+        label_rows = view.label_rows(data.features.label_texts)
+
+    width = X.shape[1]
+    if kind in _UNSCALED:
+        scaler = FeatureScaler(width, "unit")
+    else:
+        scaler = FeatureScaler.fit(X, data.training.rows)
+
+    per_row: float = width
+    if scaler.words:
+        entries = np.count_nonzero(X) if isinstance(X, np.ndarray) else X.count_nonzero()
+        per_row = max(1.0, entries / X.shape[0])
+    elif data.features.views and not isinstance(X, np.ndarray):
+        X = X.toarray()  # it is sparse only because another view is
+
+    shape = Shape(len(order), width, per_row, data.num_labels, scaler.words, seconds, kind)
+    job = job.with_training(replace(data.training, X=X))
+    return Task(job, scaler, shape, order, len(order), view, label_rows)
+
+
+def _all_slots(tasks: list[Task]) -> list[Slot]:
+    """In the order of their scores."""
+    return [Slot(place, name) for place in range(len(tasks)) for name in EXPERTS]
+
+
+def _resumed(stores: list[Store], job: Job) -> dict[Slot, Fitted]:
+    fitted = {}
+    for place, store in enumerate(stores):
+        for name, result in store.read().items():
+            if _allowed(EXPERTS[name], job):
+                fitted[Slot(place, name)] = result
+    return fitted
 
 
 def _allowed(kind: type[Expert], job: Job) -> bool:
     return not kind.stores_rows or job.settings.params.get("store_rows", True)
 
 
-def _wanted_keys(tasks: list[Task]) -> list[Key]:
-    keys = [
-        (place, name)
-        for place, task in enumerate(tasks)
-        for name, kind in EXPERTS.items()
-        if _wanted(kind, task)
-    ]
-    whole = {
-        tasks[place].shape.view
-        for place, name in keys
-        if not EXPERTS[name].stages
-        and EXPERTS[name].sample_rows(tasks[place].shape) == tasks[place].shape.rows
-    }
-    spare = {view for view, other in _SPARE_BESIDE.items() if other in whole}
-    return [(p, n) for p, n in keys if not (EXPERTS[n].stages and tasks[p].shape.view in spare)]
+def _wanted_slots(tasks: list[Task]) -> list[Slot]:
+    slots = [slot for slot in _all_slots(tasks) if _wanted(slot.kind, tasks[slot.place])]
+    with_every_row = set()
+    for slot in slots:
+        shape = tasks[slot.place].shape
+        if not slot.kind.stages and slot.kind.sample_rows(shape) == shape.rows:
+            with_every_row.add(shape.view)
+    covered = {view for view, other in _SPARE_BESIDE.items() if other in with_every_row}
+    spare = [slot for slot in slots if slot.kind.stages and tasks[slot.place].shape.view in covered]
+    return [slot for slot in slots if slot not in spare]
 
 
 def _wanted(kind: type[Expert], task: Task) -> bool:
@@ -147,46 +165,68 @@ def _wanted(kind: type[Expert], task: Task) -> bool:
     return kind.cost(shape) <= OPERATIONS_PER_SECOND * shape.seconds
 
 
-def _with_share_of_time(task: Task, waiting: list[tuple[Task, str]]) -> Task:
-    """The first of the `waiting` experts gets time by its part in their cost."""
-    costs = [EXPERTS[name].cost(own.shape) ** 0.5 for own, name in waiting]
-    if (seconds := task.job.seconds_left(costs[0] / sum(costs))) is None:
+def _rows_to_score(
+    tasks: list[Task], resumed: dict[Slot, Fitted], missing: list[Slot], every_row: bool
+) -> int:
+    """For how many of the first rows every expert is to have a held-out score."""
+    shape = tasks[0].shape
+    limits = [shape.rows, max(1, MAX_SCORED_CELLS // shape.labels)]
+    limits += [len(result.scores) for result in resumed.values()]
+    if not every_row:
+        limits += [slot.kind.scorable_rows(tasks[slot.place].shape) for slot in missing]
+    return min(limits)
+
+
+def _with_share_of_time(task: Task, tasks: list[Task], waiting: list[Slot]) -> Task:
+    """`task`, which is that of the first `waiting` expert, with time by its part in their cost."""
+    costs = [slot.kind.cost(tasks[slot.place].shape) ** 0.5 for slot in waiting]
+    seconds = task.job.seconds_left(costs[0] / sum(costs))
+    if seconds is None:
         return task
     return replace(task, job=replace(task.job, deadline=time.monotonic() + seconds))
 
 
 def _fit(kind: type[Expert], task: Task) -> Fitted:
-    if kind.stages:
-        fitted: Fitted | None = kind.fit(task)
-    else:
-        fitted = distributed.agree(kind.fit(task) if distributed.rank() == 0 else None)
+    fitted = None
+    if kind.stages or distributed.rank() == 0:
+        fitted = kind.fit(task)
+    if not kind.stages:
+        fitted = distributed.agree(fitted)
     assert fitted is not None
     fitted.expert.round_weights()
     return fitted
 
 
-def _worth_keeping(fitted: dict[Key, Fitted], tasks: list[Task], scored: int) -> dict[Key, Fitted]:
+def _worth_keeping(
+    fitted: dict[Slot, Fitted], tasks: list[Task], scored: int
+) -> dict[Slot, Fitted]:
     """Without any expert that could afford only a sample of the rows, and adds nothing."""
-    job, kept, notes = tasks[0].job, dict(fitted), []
-    y = job.training.y[tasks[0].order[:scored]].toarray()
-    for (place, name), done in fitted.items():
-        task = tasks[place]
-        note, rows = task.stage(name.replace("_", " ")).name, done.expert.sample_rows(task.shape)
+    job = tasks[0].job
+    y = job.data.training.y[tasks[0].order[:scored]].toarray()
+    kept = dict(fitted)
+    notes = []
+    for slot, result in fitted.items():
+        task = tasks[slot.place]
+        note = task.stage(slot.name.replace("_", " ")).name
+        rows = slot.kind.sample_rows(task.shape)
         if rows < task.shape.rows:
             note += f" ({rows:,} rows)"
-            others = [own.scores[:scored] for own in kept.values() if own is not done]
-            if not distributed.agree(adds_to(done.scores[:scored], others, y, job.config.seed)):
+            others = [kept[other].scores[:scored] for other in kept if other != slot]
+            if not distributed.agree(adds_to(result.scores[:scored], others, y, job.config.seed)):
                 job.report(f"{note} adds nothing on held-out rows, and is left out")
-                del kept[place, name]
+                del kept[slot]
                 continue
         notes.append(note)
     job.report(f"experts: {', '.join(notes)}")
     return kept
 
 
-def _joined(chosen: dict[Key, Fitted], tasks: list[Task]) -> ExpertSet:
-    def of(place: int) -> dict[str, Expert]:
-        return {name: done.expert for (own, name), done in chosen.items() if own == place}
-
-    views = {t.view.name: ExpertSet(t.scaler, of(i)) for i, t in enumerate(tasks) if t.view}
-    return ExpertSet(tasks[0].scaler, of(0), views)
+def _joined(chosen: dict[Slot, Fitted], tasks: list[Task]) -> ExpertSet:
+    by_place: list[dict[str, Expert]] = [{} for _ in tasks]
+    for slot, result in chosen.items():
+        by_place[slot.place][slot.name] = result.expert
+    views = {}
+    for task, experts in zip(tasks, by_place, strict=True):
+        if task.view is not None:
+            views[task.view.name] = ExpertSet(task.scaler, experts)
+    return ExpertSet(tasks[0].scaler, by_place[0], views)

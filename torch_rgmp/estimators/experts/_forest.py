@@ -95,7 +95,8 @@ class ForestExpert(Expert):
 
     @classmethod
     def fit(cls, task: Task) -> Fitted:
-        job, shape = task.job, task.shape
+        job = task.job
+        shape = task.shape
         job.report("extra trees")
         size = task.whole_groups(_pool(shape))
         expert, scores = fit_forest(

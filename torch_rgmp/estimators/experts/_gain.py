@@ -12,8 +12,8 @@ _SCORE_LIMIT = 12.0  # as in the graph head
 _LEAST_GAIN = 1e-3  # of the loss; less is not worth the expert's bytes and time
 
 
-def adds_to(own: Tensor, others: Sequence[Tensor], y: np.ndarray, seed: int) -> bool:
-    """Whether a linear blend of scores `[n, L, C]` fits `y [n, L]` better with one's `own`."""
+def adds_to(added: Tensor, others: Sequence[Tensor], y: np.ndarray, seed: int) -> bool:
+    """Whether a linear blend of scores `[n, L, C]` fits `y [n, L]` better with `added` too."""
     rng = np.random.default_rng(seed)
     kinds = [np.flatnonzero(y.ravel() == value) for value in (0, 1)]
     if not all(map(len, kinds)):
@@ -30,4 +30,4 @@ def adds_to(own: Tensor, others: Sequence[Tensor], y: np.ndarray, seed: int) -> 
         blend = LogisticRegression(solver="newton-cholesky").fit(x, true, weight)
         return log_loss(true, blend.predict_proba(x), sample_weight=weight)
 
-    return loss([own, *others]) < (1 - _LEAST_GAIN) * loss(others)
+    return loss([added, *others]) < (1 - _LEAST_GAIN) * loss(others)

@@ -164,7 +164,8 @@ class KernelExpert(Expert):
 
     @classmethod
     def fit(cls, task: Task) -> Fitted:
-        job, cuts = task.job, task.cuts
+        job = task.job
+        cuts = task.cuts
         size = max(2, int(cuts[cuts <= cls.sample_rows(task.shape)][-1]))
         job.report(f"{task.stage('kernel ridge').name}: {size:,} rows")
         X, y, weight = task.first_rows(size)
@@ -239,20 +240,6 @@ def _product_blocks(left: Tensor, right: Tensor, rows: Tensor) -> Tensor:
 
 def _blocks(matrix: Tensor, rows: Tensor) -> Tensor:
     return matrix[rows[:, :, None], rows[:, None]]
-
-
-def fit_kernel(
-    X: Matrix,
-    y: sparse.csr_array,
-    weight: np.ndarray,
-    scored: int,
-    device: torch.device,
-    groups: np.ndarray | None = None,
-) -> tuple[KernelExpert, Tensor]:
-    """Fit on scaled rows in random order. Also return the first `scored` rows' left-out scores."""
-    groups = np.arange(len(weight)) if groups is None else groups
-    expert = KernelExpert.storing(X, y.shape[1]).to(device)
-    return expert, _solve(expert, X, y, weight, scored, groups)
 
 
 def _solve(

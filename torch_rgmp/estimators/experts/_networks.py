@@ -151,26 +151,31 @@ class NetworkBag(Expert):
             count = max(2, plan.networks)
             plan = replace(plan, networks=count, fold_rows=math.ceil(task.scored / count))
         members: list[tuple[Network, Tensor, History]] = []
-        cuts, start = task.cuts, 0
+        cuts = task.cuts
+        start = 0
         while len(members) < plan.networks and start < cuts[-1]:
             planned = np.clip((len(members) + 1) * plan.fold_rows, start + 1, cuts[-1])
             end = cuts[np.searchsorted(cuts, planned)]
             members.append(cls._fit_member(task, plan, len(members), task.order[start:end]))
             start = end
         networks, scores, histories = zip(*members, strict=True)
-        history = [record for own in histories for record in own]
+        history = [record for records in histories for record in records]
         return Fitted(cls(networks), torch.cat(scores)[: task.scored, :, None], history)
 
     @classmethod
     def _fit_member(
         cls, task: Task, plan: Plan, index: int, fold: np.ndarray
     ) -> tuple[Network, Tensor, History]:
-        job, shape, order = task.job, task.shape, task.order
-        data, seed = job.training, derive_seed(job.config.seed, index)
-        rest = np.setdiff1d(order, fold) if len(order) > len(fold) else order
+        job = task.job
+        shape = task.shape
+        training = task.data.training
+        seed = derive_seed(job.config.seed, index)
+        rest = task.order
+        if len(fold) < len(task.order):
+            rest = np.setdiff1d(task.order, fold)
         with seeded(seed, job.device):
             network = Network(shape.width, plan.hidden, shape.labels, shape.words)
-        network.out.bias.data.copy_(torch.from_numpy(label_rates(data.y[rest])).logit())
+        network.out.bias.data.copy_(torch.from_numpy(label_rates(training.y[rest])).logit())
         model = Scaled(task.scaler, network)
         config = replace(
             job.config,
@@ -181,13 +186,14 @@ class NetworkBag(Expert):
         )
         stage = task.stage(f"network {index + 1}", cls.revision)
         if shape.rows > _MANY_ROWS and config.max_epochs > _MANY_ROWS_EPOCHS:
-            stage = replace(stage, upstream=fingerprint(config.max_epochs))  # 0.1 stored fewer
+            # Here the epochs follow a budget. A stage that another one sized is redone.
+            stage = replace(stage, upstream=fingerprint(config.max_epochs))
         history = job.train(
             stage,
             model,
-            data.subset(rest),
-            data.subset(fold),
+            training.subset(rest),
+            training.subset(fold),
             config,
             time_fraction=1 / (plan.networks - index + _LATER_STAGES),
         )
-        return network, job.outputs(model, data.subset(fold), _SCORING_BATCH), history
+        return network, job.outputs(model, training.subset(fold), _SCORING_BATCH), history

@@ -63,29 +63,34 @@ class ExpertSet(nn.Module):
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         """A module to load a state dict into."""
-        if unknown := [name for name in options["experts"] if name not in EXPERTS]:
-            raise ValueError(
-                f"the model has the expert {unknown[0]!r}, which this torch_rgmp lacks: "
-                "upgrade torch_rgmp"
-            )
-        experts = {
-            name: EXPERTS[name].from_options(own) for name, own in options["experts"].items()
-        }
-        views = {name: cls.from_options(own) for name, own in options.get("views", {}).items()}
+        experts = {}
+        for name, expert_options in options["experts"].items():
+            if name not in EXPERTS:
+                raise ValueError(
+                    f"the model has the expert {name!r}, which this torch_rgmp lacks: "
+                    "upgrade torch_rgmp"
+                )
+            experts[name] = EXPERTS[name].from_options(expert_options)
+        views = {name: cls.from_options(view) for name, view in options.get("views", {}).items()}
         return cls(FeatureScaler(options["width"], options["kind"]), experts, views)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.views:
             return torch.cat(self._scores(x), -1)
+        if x.layout != torch.strided:
+            x = x.to_dense()
         sets = [self, *self.by_view.values()]
-        x = x if x.layout == torch.strided else x.to_dense()
-        parts = x.split([len(own.scaler.scale) for own in sets], dim=1)
-        scores = [own._scores(part) for own, part in zip(sets, parts, strict=True) if own.by_name]
-        return torch.cat([score for own in scores for score in own], -1)
+        widths = [len(expert_set.scaler.scale) for expert_set in sets]
+        scores = []
+        for expert_set, columns in zip(sets, x.split(widths, dim=1), strict=True):
+            if expert_set.by_name:
+                scores += expert_set._scores(columns)
+        return torch.cat(scores, -1)
 
     def _scores(self, x: Tensor) -> list[Tensor]:
         experts = self.by_name.values()
-        x = dense = self.scaler(x)
+        x = self.scaler(x)
+        dense = x
         if x.layout != torch.strided and not all(expert.accepts_sparse for expert in experts):
             dense = x.to_dense()
         return [expert(x if expert.accepts_sparse else dense) for expert in experts]

@@ -51,8 +51,10 @@ class CheckpointFolder:
     def file(self, stage: Stage) -> Path:
         """Where `stage` keeps its state. Warns if only another version of it was stored."""
         path = self.path / stage.file_name
-        if not path.exists() and (older := self._files([re.escape(stage.name.replace(" ", "-"))])):
-            self.warn_redone(stage.name, older[0])
+        if not path.exists():
+            other_versions = self.files([re.escape(stage.name.replace(" ", "-"))])
+            if other_versions:
+                self.warn_redone(stage.name, other_versions[0])
         return path
 
     def warn_redone(self, stage: str, old_file: Path) -> None:
@@ -67,20 +69,22 @@ class CheckpointFolder:
     def first_seed(self, seed: int) -> int:
         """The seed of the first run in this folder, which is `seed` if this is that run."""
         checkpoint = Checkpoint(self.path / "seed.pt", "seed")
-        if (stored := checkpoint.read()) is not None:
+        stored = checkpoint.read()
+        if stored is not None:
             return stored["seed"]
         checkpoint.write(seed=seed)
         return seed
 
-    def remove(self, stages: Iterable[str], *, seed: bool) -> None:
-        """Remove all versions of the `stages`, which are regular expressions, and the `seed`."""
-        patterns = [stage.replace(" ", "-") for stage in stages]
-        if seed:
-            patterns.append("seed")
-        if distributed.rank() == 0:
-            for path in self._files(patterns):
-                path.unlink()
+    def files(self, stages: Iterable[str]) -> list[Path]:
+        """All stored versions of the `stages`, which are regular expressions for their names."""
+        names = "|".join(stages).replace(" ", "-")
+        pattern = re.compile(f"({names}){_SUFFIX}")
+        return sorted(path for path in self.path.glob("*.pt") if pattern.fullmatch(path.name))
 
-    def _files(self, stages: list[str]) -> list[Path]:
-        own = re.compile(f"({'|'.join(stages)}){_SUFFIX}")
-        return sorted(path for path in self.path.glob("*.pt") if own.fullmatch(path.name))
+    def remove(self, stages: Iterable[str], *, seed: bool) -> None:
+        """Remove the `files` of the `stages`, and that of the first seed if `seed`."""
+        if seed:
+            stages = [*stages, "seed"]
+        if distributed.rank() == 0:
+            for path in self.files(stages):
+                path.unlink()

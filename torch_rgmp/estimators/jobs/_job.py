@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +12,9 @@ import torch
 from sklearn.utils import check_random_state
 from torch import Tensor, nn
 
-from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp._utils.typing import History, RandomState
+from torch_rgmp.estimators.jobs._data import FitData, whole_groups
 from torch_rgmp.estimators.jobs._folder import CheckpointFolder, Stage
-from torch_rgmp.features import Features
 from torch_rgmp.training import TrainConfig, distributed
 from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.checkpoint import fingerprint
@@ -51,57 +50,47 @@ class Job:
     """One call of `fit`, which may train several stages under one deadline.
 
     Attributes:
-        training: The rows to learn from.
-        validation: Rows that are never trained on, if there are any.
-        label_names: One for each column of `y`.
+        data: The rows to learn from and to validate on.
         settings: The resolved parameters. Their `config` has this run's device and seed.
         folder: Where stages keep their state, if anywhere.
         deadline: When to be done, by `time.monotonic`.
-        preparation: A `fingerprint` of what was done to the data that release 0.1 did not do, if
-            anything. Every stage's file is named after it.
-        features: What the columns of `X` are.
+        preparation: A `fingerprint` of the rows' groups, the kept columns and the views; empty if
+            there are none. Every stage's file is named after it, so that a stage is redone when
+            the same `X` is prepared in another way.
     """
 
-    training: Labelled
-    validation: Labelled | None
-    label_names: list[str]
+    data: FitData
     settings: Settings
     folder: CheckpointFolder | None = None
     deadline: float | None = None
     preparation: str = ""
-    features: Features = field(default_factory=lambda: Features(width=None))
 
     @classmethod
-    def start(
-        cls,
-        training: Labelled,
-        validation: Labelled | None,
-        label_names: list[str],
-        settings: Settings,
-        started: float,
-        features: Features | None = None,
-    ) -> Self:
-        """Choose the device and the seed, join the other processes, and make the folder."""
-        features = features or Features(width=None)
-        params, config, folder = settings.params, settings.config, None
-        if np.shape(from_tensor(config.pos_weight)) not in ((), (len(label_names),)):
-            raise ValueError(f"pos_weight must be a number, or {len(label_names)} of them")
+    def start(cls, data: FitData, settings: Settings, started: float) -> Self:
+        """Choose the device and the seed, join the other processes, and make the folder.
+
+        `max_time` counts from `started`, a reading of `time.monotonic`.
+        """
+        params = settings.params
         device = pick_device(params["device"])
         distributed.join(device)
         seed = distributed.agree(_draw_seed(params["random_state"]))
+
+        folder = None
+        preparation = ""
         if params["checkpoint"] is not None:
             folder = CheckpointFolder(params["checkpoint"])
             folder.path.mkdir(parents=True, exist_ok=True)
+            preparation = _preparation(data)
             if params["random_state"] is None:
                 seed = folder.first_seed(seed)
-        settings = replace(settings, config=replace(config, device=device, seed=seed))
-        deadline = None if config.max_time is None else started + config.max_time
-        changes = training.groups, features.kept, [view.name for view in features.views] or None
-        plain = folder is None or all(change is None for change in changes)
-        preparation = "" if plain else fingerprint(*changes)
-        return cls(
-            training, validation, label_names, settings, folder, deadline, preparation, features
-        )
+
+        deadline = None
+        if settings.config.max_time is not None:
+            deadline = started + settings.config.max_time
+
+        job = cls(data, settings, folder, deadline, preparation)
+        return job.with_config(device=device, seed=seed)
 
     @property
     def config(self) -> TrainConfig:
@@ -125,9 +114,11 @@ class Job:
 
     def checkpoint(self, stage: Stage) -> Path | None:
         """Where `stage` keeps its state."""
+        if self.folder is None:
+            return None
         if self.preparation:
             stage = replace(stage, upstream=fingerprint(stage.upstream, self.preparation))
-        return None if self.folder is None else self.folder.file(stage)
+        return self.folder.file(stage)
 
     def report(self, text: str) -> None:
         """Tell of a step that has no progress bar."""
@@ -155,39 +146,59 @@ class Job:
         history = Trainer(model, training, validation, config, architecture).run()
         return [{"stage": stage.name, **record} for record in history]
 
-    def outputs(self, model: nn.Module, data: Labelled, batch_size: int = _SCORING_BATCH) -> Tensor:
-        """What `model` gives for the rows of `data`, on the CPU."""
-        inputs = inputs_for(model, data.X, self.device)
-        batches = logit_batches(model, inputs, data.rows, batch_size)
+    def outputs(self, model: nn.Module, part: Labelled, batch_size: int = _SCORING_BATCH) -> Tensor:
+        """What `model` gives for the rows of `part`, on the CPU."""
+        inputs = inputs_for(model, part.X, self.device)
+        batches = logit_batches(model, inputs, part.rows, batch_size)
         return torch.cat([logits.cpu() for _, logits in batches])
 
-    def bounded(self, data: Labelled) -> Labelled:
-        """`data`, or a sample of it if a score for every row and label would be too many."""
-        most = max(_MIN_VALIDATION_ROWS, MAX_SCORED_CELLS // data.y.shape[1])
-        if len(data.rows) <= most:
-            return data
-        return data.subset(np.random.default_rng(self.config.seed).permutation(data.rows)[:most])
+    def bounded(self, part: Labelled) -> Labelled:
+        """`part`, or a sample of it if a score for every row and label would be too many."""
+        most = max(_MIN_VALIDATION_ROWS, MAX_SCORED_CELLS // self.data.num_labels)
+        if len(part.rows) <= most:
+            return part
+        shuffled = np.random.default_rng(self.config.seed).permutation(part.rows)
+        return part.subset(shuffled[:most])
 
-    def with_seed(self, seed: int) -> Self:
-        """This job with another seed."""
-        return replace(
-            self, settings=replace(self.settings, config=replace(self.config, seed=seed))
-        )
+    def with_config(self, **changes: Any) -> Self:
+        """This job with other values for some fields of its `config`."""
+        config = replace(self.config, **changes)
+        return replace(self, settings=replace(self.settings, config=config))
+
+    def with_training(self, training: Labelled) -> Self:
+        """This job with other training rows."""
+        return replace(self, data=replace(self.data, training=training))
+
+    def without_rows(self, rows: np.ndarray) -> Self:
+        """This job without some of its training rows."""
+        training = self.data.training
+        return self.with_training(training.subset(np.setdiff1d(training.rows, rows)))
 
     def with_validation(self, fraction: float) -> Self:
         """This job with a `fraction` of its rows set aside, unless it has validation rows."""
-        if self.validation is not None:
+        if self.data.validation is not None:
             return self
-        shuffled = self.training.shuffled(self.config.seed)
-        rows, cuts = shuffled.rows, shuffled.group_starts()
-        cut = max(cuts[1], cuts[cuts <= round(fraction * len(rows))][-1])
-        validation = self.bounded(self.training.subset(rows[:cut]))
-        rest = np.setdiff1d(rows, validation.rows if shuffled.groups is None else rows[:cut])
-        training = self.training.subset(rest) if len(rest) else self.training
-        return replace(self, training=training, validation=validation)
+        shuffled = self.data.training.shuffled(self.config.seed)
+        set_aside = shuffled.rows[: whole_groups(shuffled, round(fraction * len(shuffled.rows)))]
+        validation = self.bounded(shuffled.subset(set_aside))
+        if shuffled.groups is None:  # so the rows that `bounded` dropped can be trained on
+            set_aside = validation.rows
+
+        job = replace(self, data=replace(self.data, validation=validation))
+        if len(set_aside) == len(shuffled.rows):  # a single row or group must serve both ends
+            return job
+        return job.without_rows(set_aside)
 
 
 def _draw_seed(random_state: RandomState) -> int:
-    # Given `None`, scikit-learn would draw from NumPy's global generator, and so move it.
-    source = np.random.RandomState() if random_state is None else check_random_state(random_state)
-    return int(source.randint(2**31))
+    if random_state is None:  # scikit-learn would draw from NumPy's global generator, and move it
+        random_state = np.random.RandomState()
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _preparation(data: FitData) -> str:
+    view_names = [view.name for view in data.features.views]
+    steps = [data.training.groups, data.features.kept, view_names or None]
+    if all(step is None for step in steps):
+        return ""
+    return fingerprint(*steps)

@@ -84,6 +84,10 @@ class Recipe(ABC, Generic[Spec]):
         """Find the graph, then build and train the model."""
 
     @abstractmethod
+    def find_graph(self, job: Job) -> LabelGraph:
+        """The label graph, from the job's settings and training rows."""
+
+    @abstractmethod
     def build(self, spec: Spec, graph: LabelGraph, encoder: nn.Module | None = None) -> nn.Module:
         """The model that `spec` describes, to load a state dict into."""
 
@@ -113,34 +117,46 @@ class Recipe(ABC, Generic[Spec]):
 
     def resolve(self, params: Mapping[str, Any]) -> Settings:
         """The settings that an estimator's `params` come to. Nothing overrides them later."""
-        given = {k: v for k, v in params.items() if v is not None and k not in self.unused}
+        given = {}
+        for name, value in params.items():
+            if value is not None and name not in self.unused:
+                given[name] = value
         resolved = {**dict.fromkeys(params), **self.defaults, **given}
         resolved["decision"] = self.decision(params["decision"])
         self.check(resolved)
-        config = TrainConfig(
-            **{name: resolved[name] for name in _TRAINING if resolved[name] is not None},
-            **{"monitor": resolved.get("monitor") or resolved["metric"], **self.training},
-            patience=resolved["patience"],
-            pos_weight=from_tensor(resolved["pos_weight"]),
-            verbose=bool(resolved["verbose"]),
-        )
-        return Settings(MappingProxyType(resolved), MappingProxyType(given), config)
+
+        fields = {name: resolved[name] for name in _TRAINING if resolved[name] is not None}
+        fields["monitor"] = resolved.get("monitor") or resolved["metric"]
+        fields["patience"] = resolved["patience"]
+        fields["pos_weight"] = from_tensor(resolved["pos_weight"])
+        fields["verbose"] = bool(resolved["verbose"])
+        fields.update(self.training)
+        return Settings(MappingProxyType(resolved), MappingProxyType(given), TrainConfig(**fields))
 
     def warn_of_unused(self, params: Mapping[str, Any], untouched: Mapping[str, Any]) -> None:
         """Warn of each parameter that has no effect, if it differs from its `untouched` value."""
         for name, reason in self.unused.items():
             value = params[name]
             harmless = (None, untouched.get(name, value), self.defaults.get(name))
-            if not any(value is own or (np.isscalar(value) and value == own) for own in harmless):
+            if not any(_is_same(value, other) for other in harmless):
                 warnings.warn(
                     f"{argument(name)} has no effect in the {self.name} recipe, which {reason}",
-                    stacklevel=3,  # the caller of `fit`
+                    stacklevel=4,  # the caller of `fit`
                 )
+
+    def graph_of_a_part(self, job: Job) -> LabelGraph:
+        """`find_graph` for a job that lacks some rows, without repeating the whole's warnings."""
+        with warnings.catch_warnings(action="ignore"):
+            return self.find_graph(job)
 
     def options(self, job: Job) -> dict[str, Any]:
         """The keyword arguments of the model."""
         params = job.settings.params
         return {name: params[name] for name in self.model_options if params.get(name) is not None}
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    return value is other or bool(np.isscalar(value) and value == other)
 
 
 def given_graph(graph: LabelGraph, label_names: list[str]) -> LabelGraph:

@@ -6,17 +6,17 @@ label's neighbours, or a known label, can mend.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import Rows
-from torch_rgmp.estimators.experts import ExpertSet, expert_stages, fit_experts
+from torch_rgmp.estimators.experts import ExpertSet, FittedExperts, expert_stages, fit_experts
 from torch_rgmp.estimators.jobs import Job, Settings, Stage
 from torch_rgmp.estimators.recipes._base import Trained
 from torch_rgmp.estimators.recipes._head import (
@@ -26,12 +26,12 @@ from torch_rgmp.estimators.recipes._head import (
     head_config,
     new_head,
     with_scores,
-    without_rows,
 )
 from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
 from torch_rgmp.features import Features, TextEncoder
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import GraphHead, StackedRGMP
+from torch_rgmp.training import TrainConfig
 from torch_rgmp.training.checkpoint import fingerprint
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import pick_device
@@ -73,23 +73,25 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
 
     def check(self, params: Mapping[str, Any]) -> None:
         super().check(params)
-        name, descriptions = params.get("text_encoder"), params.get("label_descriptions")
+        name = params.get("text_encoder")
         if name is not None and not isinstance(name, str | os.PathLike):
             raise ValueError(f"text_encoder must be a name or a folder, got {name!r}")
         if params.get("fine_tune") and name is None:
             raise ValueError(f"{argument('fine_tune')} needs {argument('text_encoder')}")
-        texts = descriptions.values() if isinstance(descriptions, Mapping) else [None]
-        if descriptions is not None and not all(isinstance(text, str) for text in texts):
+        descriptions = params.get("label_descriptions")
+        if descriptions is not None and not _maps_to_texts(descriptions):
             raise ValueError("label_descriptions must map the names of labels to texts")
 
     def features(self, plain: Features, X: Rows, names: list[str], settings: Settings) -> Features:
-        params, encoder = settings.params, None
+        params = settings.params
         for name in ("text_encoder", "label_descriptions"):
             if params.get(name) and not plain.has_text:
                 raise ValueError(f"{argument(name)} needs a column of text, and there is none")
+        encoder = None
         if params.get("text_encoder") is not None:
-            device, verbose = str(pick_device(params["device"])), settings.config.verbose
-            encoder = TextEncoder.open(os.fspath(params["text_encoder"]), device, verbose)
+            source = os.fspath(params["text_encoder"])
+            device = str(pick_device(params["device"]))
+            encoder = TextEncoder.open(source, device, settings.config.verbose)
         return plain.with_views(
             X,
             names,
@@ -110,71 +112,89 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
         return StackedRGMP(experts, GraphHead(experts.num_scores, graph, **spec["head"]))
 
     def fit(self, job: Job) -> Trained[DefaultSpec]:
-        return self.fit_on(job, self.find_graph, self.options(job))
-
-    def fit_on(
-        self, job: Job, find_graph: Callable[[Job], LabelGraph], options: dict[str, Any]
-    ) -> Trained[DefaultSpec]:
-        """`fit`, with this way to find the graph and these options of the `GraphHead`."""
-        graph = find_graph(job)
+        graph = self.find_graph(job)
+        options = self.options(job)
         GraphHead(1, graph, **options)  # refuses bad options before the experts take their time
-        if job.features.has_text and job.features.encoder is None:
-            job.report(
-                "a pretrained encoder usually does better on text; for English, try "
-                + option("text_encoder", _USUAL_ENCODER)
-            )
-        fitted = fit_experts(job)
-        experts = fitted.experts
-        training = with_scores(job.training, fitted.rows, fitted.scores)
-        held_out = _scored_validation(job, experts)
-        groups = training.group_numbers()
-        folds = _HELD_OUT_FOLDS if held_out is None and groups.max() + 1 >= _HELD_OUT_FOLDS else 0
+        _suggest_an_encoder(job)
 
-        config = head_config(job, len(fitted.rows))
-        stage = Stage(_HEAD_STAGE, self.revision, fitted.digest)
-        examples = (job.training.y[job.training.rows] > 0).sum() / graph.num_nodes
-        if (most := max(_LEAST_EPOCHS, int(examples / _EXAMPLES_PER_EPOCH))) < config.max_epochs:
-            config = replace(config, max_epochs=most)
-            stage = replace(stage, upstream=fingerprint(fitted.digest, most))
-        head = new_head(job, graph, experts.num_scores, options)
-        fraction = HEAD_TIME / 2 if folds else HEAD_TIME  # the folds together cost as much again
+        fitted = fit_experts(job)
+        training = with_scores(job.data.training, fitted.rows, fitted.scores)
+        validation = _scored_validation(job, fitted.experts)
+        has_twins = validation is None and training.group_numbers().max() + 1 >= _HELD_OUT_FOLDS
+
+        stage, config = self._plan_head(job, fitted)
+        head = new_head(job, graph, fitted.experts.num_scores, options)
+        fraction = HEAD_TIME / 2 if has_twins else HEAD_TIME  # together they cost as much again
         history = job.train(
-            stage, head, training, held_out, config, time_fraction=fraction, architecture=options
+            stage, head, training, validation, config, time_fraction=fraction, architecture=options
         )
         trained = Trained(
-            model=StackedRGMP(experts, head).eval(),
-            spec=DefaultSpec(experts=experts.options(), head=options),
+            model=StackedRGMP(fitted.experts, head).eval(),
+            spec=DefaultSpec(experts=fitted.experts.options(), head=options),
             graph=graph,
             history=[*fitted.history, *history],
-            held_out=held_out or training,
+            held_out=validation or training,
             held_out_model=head,
         )
-        if not folds:
+        if not has_twins:
             return trained
+        logits = self._logits_of_twins(job, fitted, training)
+        return replace(trained, held_out=replace(training, X=logits), held_out_model=nn.Identity())
 
-        # The head has seen these rows, so each fold is scored by a twin that has not, on a graph
-        # found without it. Smaller batches give the twins as many steps as the head took.
-        config = replace(config, batch_size=config.batch_size * (folds - 1) // folds)
+    def _plan_head(self, job: Job, fitted: FittedExperts) -> tuple[Stage, TrainConfig]:
+        stage = Stage(_HEAD_STAGE, self.revision, fitted.digest)
+        config = head_config(job, len(fitted.rows))
+        examples_per_label = (job.data.training_labels() > 0).sum() / job.data.num_labels
+        most_epochs = max(_LEAST_EPOCHS, int(examples_per_label / _EXAMPLES_PER_EPOCH))
+        if most_epochs < config.max_epochs:
+            stage = replace(stage, upstream=fingerprint(fitted.digest, most_epochs))
+            config = replace(config, max_epochs=most_epochs)
+        return stage, config
+
+    def _logits_of_twins(self, job: Job, fitted: FittedExperts, training: Labelled) -> Tensor:
+        """Held-out logits `[rows, L]` for the rows in `training`, all of which the head has seen.
+
+        Each fold is scored by a twin of the head that has not seen it, on a graph found without it.
+        """
+        options = self.options(job)
+        stage, config = self._plan_head(job, fitted)
+        # Smaller batches give the twins as many steps as the head took.
+        batch_size = config.batch_size * (_HELD_OUT_FOLDS - 1) // _HELD_OUT_FOLDS
+        fold_of_row = training.group_numbers() % _HELD_OUT_FOLDS
         logits = torch.empty(fitted.scores.shape[:2])
-        for fold in range(folds):
-            own = training.rows[groups % folds == fold]
-            rest = without_rows(job, fitted.rows[own], find_graph)
-            twin = new_head(*rest, experts.num_scores, options)
+        for fold in range(_HELD_OUT_FOLDS):
+            left_out = training.rows[fold_of_row == fold]
+            smaller_job = job.without_rows(fitted.rows[left_out])
+            graph = self.graph_of_a_part(smaller_job)
+            twin = new_head(smaller_job, graph, fitted.experts.num_scores, options)
             job.train(
                 replace(stage, name=f"{_HEAD_STAGE} without fold {fold + 1}"),
                 twin,
-                training.subset(np.setdiff1d(training.rows, own)),
+                training.subset(np.setdiff1d(training.rows, left_out)),
                 None,
-                config,
-                time_fraction=HEAD_TIME / (folds - fold),
+                replace(config, batch_size=batch_size),
+                time_fraction=HEAD_TIME / (_HELD_OUT_FOLDS - fold),
                 architecture=options,
             )
-            logits[own] = job.outputs(twin, training.subset(own))
-        return replace(trained, held_out=replace(training, X=logits), held_out_model=nn.Identity())
+            logits[left_out] = job.outputs(twin, training.subset(left_out))
+        return logits
+
+
+def _maps_to_texts(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
+
+
+def _suggest_an_encoder(job: Job) -> None:
+    features = job.data.features
+    if features.has_text and features.encoder is None:
+        job.report(
+            "a pretrained encoder usually does better on text; for English, try "
+            + option("text_encoder", _USUAL_ENCODER)
+        )
 
 
 def _scored_validation(job: Job, experts: ExpertSet) -> Labelled | None:
-    if job.validation is None:
+    if job.data.validation is None:
         return None
-    data = job.bounded(job.validation)
-    return with_scores(data, data.rows, job.outputs(experts, data))
+    validation = job.bounded(job.data.validation)
+    return with_scores(validation, validation.rows, job.outputs(experts, validation))

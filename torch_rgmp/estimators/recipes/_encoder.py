@@ -1,7 +1,6 @@
 """The user's encoder under the graph, trained from end to end."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from torch_rgmp.estimators.jobs import Job
@@ -30,8 +29,8 @@ class EncoderRecipe(RGMPRecipe[NetworkSpec], NetworkRecipe):
     model_options = (*RGMPRecipe.model_options, "readout")
 
     def fit(self, job: Job) -> Trained[NetworkSpec]:
-        if is_one_graph(job.training.X) and "batch_size" not in job.settings.given:
-            size = max(job.config.batch_size, len(job.training.rows) // _GRAPH_STEPS)
-            settings = replace(job.settings, config=replace(job.config, batch_size=size))
-            job = replace(job, settings=settings)
+        training = job.data.training
+        if is_one_graph(training.X) and "batch_size" not in job.settings.given:
+            batch_size = max(job.config.batch_size, len(training.rows) // _GRAPH_STEPS)
+            job = job.with_config(batch_size=batch_size)
         return super().fit(job)

@@ -1,8 +1,6 @@
 """What the recipes share that train one network from end to end, with early stopping."""
 
 import copy
-from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, NotRequired, TypedDict
 
 import torch
@@ -18,7 +16,7 @@ from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import RGMP
 from torch_rgmp.training.batches import is_one_graph
 
-STAGE = "training"
+_STAGE = "training"
 _TRAINING_TIME = 0.95  # of what is left; the decision rules come after it
 _BYTES_PER_STATE = 160  # backward keeps about 40 float32 tensors of the label states' size
 
@@ -36,10 +34,6 @@ class NetworkSpec(TypedDict):
 class NetworkRecipe(Recipe[NetworkSpec]):
     """One network behind a `FeatureScaler`, or `RGMP` on the user's encoder."""
 
-    @abstractmethod
-    def find_graph(self, job: Job) -> LabelGraph:
-        """The label graph, from the job's settings and training rows."""
-
     def network(self, spec: NetworkSpec, graph: LabelGraph, words: bool) -> nn.Module:
         """The recipe's own network from scaled features to logits, with a `readout.bias`."""
         raise ValueError(f"the {self.name} recipe needs your module, as `encoder`")
@@ -51,17 +45,19 @@ class NetworkRecipe(Recipe[NetworkSpec]):
     def initial_spec(self, job: Job) -> NetworkSpec:
         """The part of the spec that does not depend on the data."""
         spec = NetworkSpec(options=self.options(job))
-        return {**spec, "nodes": True} if is_one_graph(job.training.X) else spec
+        if is_one_graph(job.data.training.X):
+            spec["nodes"] = True
+        return spec
 
-    def suited(self, job: Job, spec: NetworkSpec, words: bool) -> tuple[Job, NetworkSpec, int]:
-        """The job and spec with the defaults that follow the features; and the revision."""
-        return job, spec, self.revision
+    def suited(self, job: Job, spec: NetworkSpec, words: bool) -> tuple[Job, NetworkSpec]:
+        """The job and spec with the defaults that follow the features."""
+        return job, spec
 
     def initialise(self, network: nn.Module, words: bool) -> None:
         """Change the starting weights of the recipe's own network."""
 
     def stages(self, *, graph_only: bool = False) -> list[str]:
-        return [STAGE]
+        return [_STAGE]
 
     def needs_encoder(self, spec: NetworkSpec) -> bool:
         return "width" not in spec
@@ -77,45 +73,48 @@ class NetworkRecipe(Recipe[NetworkSpec]):
     def fit(self, job: Job) -> Trained[NetworkSpec]:
         params = job.settings.params
         job = job.with_validation(params["validation_fraction"])
-        return self.fit_spec(job, self.initial_spec(job), self.find_graph, params.get("encoder"))
+        if params.get("encoder") is None:
+            return self._fit_own_network(job)
+        spec = self.initial_spec(job)
+        graph = self.find_graph(job)
+        model: Any = self.build(spec, graph, params["encoder"])
+        _start_at_label_rates(model.readout, job)
+        return self._train(job, model, spec, graph, kind="encoder")
 
-    def fit_spec(
-        self,
-        job: Job,
-        spec: NetworkSpec,
-        find_graph: Callable[[Job], LabelGraph],
-        encoder: nn.Module | None,
+    def _fit_own_network(self, job: Job) -> Trained[NetworkSpec]:
+        training = job.data.training
+        scaler = FeatureScaler.fit(training.X, training.rows, reweigh_words=False)
+        spec = self.initial_spec(job)
+        spec["width"] = training.X.shape[1]
+        spec["kind"] = scaler.kind
+        job, spec = self.suited(job, spec, scaler.words)
+        self._check_size(job, spec)
+        graph = self.find_graph(job)  # only now, since it is slow on a problem that is too large
+        network: Any = self.network(spec, graph, scaler.words)
+        self.initialise(network, scaler.words)
+        _start_at_label_rates(network.readout, job)
+        return self._train(job, Scaled(scaler, network), spec, graph, kind=self.name)
+
+    def _train(
+        self, job: Job, model: nn.Module, spec: NetworkSpec, graph: LabelGraph, kind: str
     ) -> Trained[NetworkSpec]:
-        """`fit` from an `initial_spec`, for a job that has validation rows."""
-        data, validation, scaler, revision = job.training, job.validation, None, self.revision
-        assert validation is not None
-        if encoder is None:
-            scaler = FeatureScaler.fit(data.X, data.rows, reweigh_words=False)
-            spec = {**spec, "width": data.X.shape[1], "kind": scaler.kind}
-            job, spec, revision = self.suited(job, spec, scaler.words)
-            self._check_size(job, spec)
-        # Only now, since it can take a while on a problem that is too large.
-        graph = find_graph(job)
-        model: Any = self.build(spec, graph, encoder)
-        if scaler is not None:
-            model.scaler = scaler
-            self.initialise(model.network, scaler.words)
-        readout = model.readout if scaler is None else model.network.readout
-        readout.bias.data.copy_(torch.from_numpy(label_rates(data.y[data.rows])).logit())
+        data = job.data
+        assert data.validation is not None
         history = job.train(
-            Stage(STAGE, revision),
+            Stage(_STAGE, self.revision),
             model,
-            data,
-            validation,
+            data.training,
+            data.validation,
             job.config,
             time_fraction=_TRAINING_TIME,
-            architecture={"model": self.name if encoder is None else "encoder", **spec},
+            architecture={"model": kind, **spec},
         )
-        return Trained(model, spec, graph, history, validation, model)
+        return Trained(model, spec, graph, history, held_out=data.validation, held_out_model=model)
 
     def _check_size(self, job: Job, spec: NetworkSpec) -> None:
         """Refuse what cannot fit, counting all parts together and before any is allocated."""
-        options, num_labels = spec["options"], job.training.y.shape[1]
+        options = spec["options"]
+        num_labels = job.data.num_labels
         states = num_labels * options["channels"]
         first_layer = spec["width"] * self.weights_per_feature(spec, num_labels)
         flat_readout = states * num_labels if options.get("readout") == "flat" else 0
@@ -125,6 +124,12 @@ class NetworkRecipe(Recipe[NetworkSpec]):
             advice = f'{advice}, or in Python pass readout="label" in place of the flat readout'
         weights = BYTES_PER_WEIGHT * (first_layer + flat_readout)
         check_fits(weights, what, advice, job.device)
-        activations = _BYTES_PER_STATE * min(job.config.batch_size, len(job.training.rows)) * states
+        batch_size = min(job.config.batch_size, len(job.data.training.rows))
+        activations = _BYTES_PER_STATE * batch_size * states
         advice = f"lower {argument('batch_size')}, or {advice}"
         check_fits(weights + activations, what, advice, job.device)
+
+
+def _start_at_label_rates(readout: Any, job: Job) -> None:
+    rates = label_rates(job.data.training_labels())
+    readout.bias.data.copy_(torch.from_numpy(rates).logit())

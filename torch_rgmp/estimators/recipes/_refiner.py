@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, NotRequired, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_rgmp._utils.typing import History
 from torch_rgmp.estimators.jobs import Job, Stage
 from torch_rgmp.estimators.recipes._base import Trained
 from torch_rgmp.estimators.recipes._head import (
@@ -18,7 +18,6 @@ from torch_rgmp.estimators.recipes._head import (
     head_config,
     new_head,
     with_scores,
-    without_rows,
 )
 from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
 from torch_rgmp.graph import LabelGraph
@@ -63,7 +62,7 @@ class HeadAverage(nn.Module):
     ) -> Tensor:
         """As `RGMP.decode`."""
         members: Any = self.members
-        logits = [own.decode(own.encode(encoded), known, edge_weight) for own in members]
+        logits = [member.decode(member.encode(encoded), known, edge_weight) for member in members]
         return torch.stack(logits).mean(0)
 
 
@@ -85,59 +84,83 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
     def build(
         self, spec: RefinerSpec, graph: LabelGraph, encoder: nn.Module | None = None
     ) -> HeadAverage:
-        sizes = graph.num_nodes, spec["num_scores"]
-        heads = [GraphHead(sizes[1], graph, **spec["head"]) for _ in range(spec["members"])]
-        return HeadAverage([StackedRGMP(ScoreCalibration(*sizes), head) for head in heads])
+        members = []
+        for _ in range(spec["members"]):
+            head = GraphHead(spec["num_scores"], graph, **spec["head"])
+            members.append(StackedRGMP(ScoreCalibration(graph.num_nodes, spec["num_scores"]), head))
+        return HeadAverage(members)
 
     def fit(self, job: Job) -> Trained[RefinerSpec]:
-        graph, options, data = self.find_graph(job), self.options(job), job.training
-        if data.group_numbers().max() + 1 < _FOLDS:
+        graph = self.find_graph(job)
+        training = job.data.training
+        if training.group_numbers().max() + 1 < _FOLDS:
             raise ValueError(f"the refiner needs at least {_FOLDS} different rows")
         _warn_unless_held_out(job)
-        by_model = _by_model(data, data.rows)
-        is_probability = torch.tensor([not ((own < 0) | (own > 1)).any() for own in by_model])
-        scored = job.bounded(data).rows
-        shuffled = data.shuffled(job.config.seed)
-        members, history, logits = [], [], torch.empty(len(scored), graph.num_nodes)
+
+        is_probability = _gives_probabilities(training)
+        shuffled = training.shuffled(job.config.seed)
+        fold_of_row = shuffled.group_numbers() % _FOLDS
+        scored = job.bounded(training).rows
+        logits = torch.empty(len(scored), graph.num_nodes)
+        members = []
+        history = []
         for fold in range(_FOLDS):
-            left_out = shuffled.rows[shuffled.group_numbers() % _FOLDS == fold]
-            rest, own_graph = without_rows(job, left_out, self.find_graph)
-            rest = rest.with_seed(derive_seed(job.config.seed, fold))
-            head = new_head(rest, own_graph, len(by_model), options)
-            member = StackedRGMP(_calibration(rest, is_probability), head)
-            history += job.train(
-                Stage(f"head {fold + 1}", self.revision),
-                member,
-                rest.training,
-                None,
-                head_config(rest, len(rest.training.rows)),
-                time_fraction=HEAD_TIME / (_FOLDS - fold),
-            )
-            if (own := np.isin(scored, left_out)).any():
-                logits[torch.from_numpy(own)] = job.outputs(member, data.subset(scored[own]))
+            left_out = shuffled.rows[fold_of_row == fold]
+            member, records = self._fit_member(job.without_rows(left_out), fold, is_probability)
+            in_fold = np.isin(scored, left_out)
+            if in_fold.any():
+                unseen = training.subset(scored[in_fold])
+                logits[torch.from_numpy(in_fold)] = job.outputs(member, unseen)
             # No weight belongs to an edge, so the head can now have the graph of all rows.
-            head.ldm.edges = FixedGraph(graph).to(job.device)
+            member.head.ldm.edges = FixedGraph(graph).to(job.device)
             members.append(member)
+            history += records
+
         model = HeadAverage(members).eval()
-        spec = RefinerSpec(num_scores=len(by_model), members=_FOLDS, head=options)
-        trained = Trained(
-            model, spec, graph, history, with_scores(data, scored, logits), nn.Identity()
+        spec = RefinerSpec(num_scores=len(is_probability), members=_FOLDS, head=self.options(job))
+        if job.data.validation is not None:
+            return Trained(model, spec, graph, history, job.data.validation, model)
+        held_out = with_scores(training, scored, logits)
+        return Trained(model, spec, graph, history, held_out, nn.Identity())
+
+    def _fit_member(
+        self, job: Job, fold: int, is_probability: Tensor
+    ) -> tuple[StackedRGMP, History]:
+        """One calibration and head, for a `job` that lacks the rows of `fold`."""
+        graph = self.graph_of_a_part(job)
+        job = job.with_config(seed=derive_seed(job.config.seed, fold))
+        training = job.data.training
+        head = new_head(job, graph, len(is_probability), self.options(job))
+        member = StackedRGMP(_calibration(job, is_probability), head)
+        history = job.train(
+            Stage(f"head {fold + 1}", self.revision),
+            member,
+            training,
+            None,
+            head_config(job, len(training.rows)),
+            time_fraction=HEAD_TIME / (_FOLDS - fold),
         )
-        if job.validation is None:
-            return trained
-        return replace(trained, held_out=job.validation, held_out_model=model)
+        return member, history
 
 
-def _by_model(data: Labelled, rows: np.ndarray) -> np.ndarray:
+def _by_model(part: Labelled, rows: np.ndarray) -> np.ndarray:
     """`[C, rows, L]`."""
-    return data.X[rows].reshape(len(rows), -1, data.y.shape[1]).transpose(1, 0, 2)
+    return part.X[rows].reshape(len(rows), -1, part.y.shape[1]).transpose(1, 0, 2)
+
+
+def _gives_probabilities(training: Labelled) -> Tensor:
+    """`[C]`: whether all the scores of each model lie in [0, 1]."""
+    scores = _by_model(training, training.rows)
+    is_outside = (scores < 0) | (scores > 1)
+    return torch.from_numpy(~is_outside.any(axis=(1, 2)))
 
 
 def _calibration(job: Job, is_probability: Tensor) -> ScoreCalibration:
-    data = job.bounded(job.training)
-    parts = data.X[data.rows], data.y[data.rows].toarray(), data.weight[data.rows]
-    x, y, weight = (torch.as_tensor(part, dtype=torch.float32) for part in parts)
-    calibration = ScoreCalibration(y.size(1), len(is_probability))
+    training = job.bounded(job.data.training)
+    x = torch.as_tensor(training.X[training.rows], dtype=torch.float32)
+    y = torch.as_tensor(training.y[training.rows].toarray(), dtype=torch.float32)
+    weight = torch.as_tensor(training.weight[training.rows], dtype=torch.float32)
+    calibration = ScoreCalibration(job.data.num_labels, len(is_probability))
     calibration.fit(x, y, weight, is_probability)
     return calibration
 
@@ -154,8 +177,10 @@ def _merits(data: Labelled) -> np.ndarray:
 
 
 def _warn_unless_held_out(job: Job) -> None:
-    merits = _merits(job.training)
-    new = np.full_like(merits, np.nan) if job.validation is None else _merits(job.validation)
+    merits = _merits(job.data.training)
+    new = np.full_like(merits, np.nan)
+    if job.data.validation is not None:
+        new = _merits(job.data.validation)
     suspect = np.where(np.isnan(new), merits >= _TOO_GOOD, merits - new >= _TOO_FAR_AHEAD)
     for model in np.flatnonzero(suspect):
         warnings.warn(
@@ -163,5 +188,5 @@ def _warn_unless_held_out(job: Job) -> None:
             f"made on their own training rows (mean average precision {merits[model]:.2f}). If so, "
             "the refiner will trust them too much: give it held-out scores, as from "
             "cross_val_predict, or give it the estimator",
-            stacklevel=4,  # the caller of `fit`
+            stacklevel=6,  # the caller of `fit`
         )

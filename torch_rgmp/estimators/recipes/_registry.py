@@ -20,7 +20,7 @@ RECIPES: dict[str, Recipe[Any]] = {
 
 def rgmp_recipe(name: str, encoder: nn.Module | None) -> Recipe[Any]:
     """The recipe that `RGMPClassifier`'s `recipe` and `encoder` ask for."""
-    offered = [own for own, recipe in RECIPES.items() if recipe.offered]
+    offered = [recipe.name for recipe in RECIPES.values() if recipe.offered]
     if check_choice("recipe", name, ["auto", *offered]) == "auto":
         name = DefaultRecipe.name if encoder is None else EncoderRecipe.name
     return RECIPES[name]

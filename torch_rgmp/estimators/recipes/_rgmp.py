@@ -49,7 +49,8 @@ class RGMPRecipe(Recipe[Spec]):
 
     def check(self, params: Mapping[str, Any]) -> None:
         super().check(params)
-        encoder, graph = params.get("encoder"), params["graph"]
+        encoder = params.get("encoder")
+        graph = params["graph"]
         if encoder is not None and not isinstance(encoder, nn.Module):
             raise ValueError(f"encoder must be a torch.nn.Module, got {encoder!r}")
         if graph is not None and not isinstance(graph, LabelGraph):
@@ -59,17 +60,22 @@ class RGMPRecipe(Recipe[Spec]):
 
     def find_graph(self, job: Job) -> LabelGraph:
         """The given graph, or that of the training labels, with the declared relations."""
-        params, names = job.settings.params, job.label_names
+        params = job.settings.params
+        names = job.data.label_names
         if params["graph"] is not None:
             graph = given_graph(params["graph"], names)
         else:
-            percentiles, top_k = params["percentiles"], params["top_k"]
+            percentiles = params["percentiles"]
+            top_k = params["top_k"]
             if percentiles is None and top_k is None:
                 top_k = self.top_k
-            y = job.training.y[job.training.rows]
+            y = job.data.training_labels()
             graph = LabelGraph.from_labels(y, percentiles, top_k=top_k, label_names=names)
+
         relations = params["relations"] or ()
-        graph = graph.with_relations(*[relations] if isinstance(relations, Relation) else relations)
+        if isinstance(relations, Relation):
+            relations = [relations]
+        graph = graph.with_relations(*relations)
         if params["respect_relations"] or params.get("coherent"):
             Constraints(graph)  # refuses contradictions before training
         return graph

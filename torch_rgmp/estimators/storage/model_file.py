@@ -4,20 +4,22 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_rgmp import __version__
 from torch_rgmp._utils.atomic import atomic_path
-from torch_rgmp._utils.typing import FilePath
+from torch_rgmp._utils.typing import FilePath, History
+from torch_rgmp.decisions import DecisionRules
 from torch_rgmp.estimators.storage._migrations import CURRENT_VERSION, upgraded
 from torch_rgmp.estimators.storage._packing import packed, unpacked
+from torch_rgmp.features import Features
 from torch_rgmp.graph import LabelGraph, Relation
 
 FORMAT = "torch_rgmp"
@@ -27,6 +29,33 @@ _EDGES = ("edge_index", "edge_type", "edge_phi")
 _GRAPH_FIELDS = ("label_names", "relation_names", "activations", "constraints")
 # These describe one machine or hold code, so they are not stored.
 _UNSTORED = ("encoder", "estimator", "device", "checkpoint")
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """All that `fit` gives an estimator, and that a model file holds beside its parameters.
+
+    Attributes:
+        recipe: The name of the recipe that builds `model` from `spec` and `graph`.
+        spec: The architecture, in JSON's types.
+        model: From features to logits.
+        graph: The label graph that it uses.
+        features: How `X` becomes those features.
+        rules: How probabilities become labels.
+        history: One record per epoch and stage.
+        held_out: The metrics on rows that it did not learn from.
+        metadata: The user's notes.
+    """
+
+    recipe: str
+    spec: Mapping[str, Any]
+    model: nn.Module
+    graph: LabelGraph
+    features: Features
+    rules: DecisionRules
+    history: History
+    held_out: dict[str, float]
+    metadata: dict[str, Any]
 
 
 def _plain(value: object) -> object:
@@ -50,32 +79,44 @@ def _checksum(tensors: dict[str, Tensor], header: str) -> str:
     return str(value)
 
 
-def save(estimator: Any, path: FilePath) -> None:
-    """Write a fitted classifier."""
-    graph = estimator.graph_
-    tensors = {f"model.{name}": value for name, value in estimator.model_.state_dict().items()}
-    tensors |= {f"graph.{name}": graph[name] for name in _EDGES}
+def _tensors(fitted: FittedModel) -> dict[str, Tensor]:
+    tensors = {f"model.{name}": value for name, value in fitted.model.state_dict().items()}
+    tensors |= {f"graph.{name}": fitted.graph[name] for name in _EDGES}
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-    tensors = {
-        k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in tensors.items()
+    return {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
     }
-    tensors, changed = packed(tensors)
-    params = {k: v for k, v in estimator.get_params(deep=False).items() if k not in _UNSTORED}
-    params = {k: v for k, v in params.items() if k == "graph" or not callable(v)}  # the user's code
-    given = params.pop("graph") if isinstance(params["graph"], LabelGraph) else None
+
+
+def _storable(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the user's code, or a given graph, which `stored_params` cuts from the model's."""
+    return {
+        name: value
+        for name, value in params.items()
+        if name not in _UNSTORED and not callable(value) and not isinstance(value, LabelGraph)
+    }
+
+
+def save(path: FilePath, estimator: str, params: Mapping[str, Any], fitted: FittedModel) -> None:
+    """Write a fitted classifier, whose class has the name `estimator`."""
+    tensors, changed = packed(_tensors(fitted))
+    given_relations = None
+    if isinstance(params["graph"], LabelGraph):
+        given_relations = params["graph"].num_relations
     contents = {
-        "estimator": estimator._stored_as,
-        "params": params,
-        "given_relations": None if given is None else given.num_relations,
-        "recipe": estimator._recipe_name,
-        "spec": estimator._spec,
-        "graph": {name: graph[name] for name in _GRAPH_FIELDS},
-        "cuts": getattr(graph, "cuts", None),
-        "features": estimator.features_.state(),
-        "rules": estimator.rules_.state(),
-        "metadata": estimator.metadata_,
-        "history": estimator.history_,
-        "held_out": estimator.held_out_,
+        "estimator": estimator,
+        "params": _storable(params),
+        "given_relations": given_relations,
+        "recipe": fitted.recipe,
+        "spec": fitted.spec,
+        "graph": {name: fitted.graph[name] for name in _GRAPH_FIELDS},
+        "cuts": getattr(fitted.graph, "cuts", None),
+        "features": fitted.features.state(),
+        "rules": fitted.rules.state(),
+        "metadata": fitted.metadata,
+        "history": fitted.history,
+        "held_out": fitted.held_out,
         "packed": changed,
     }
     header = json.dumps(contents, default=_plain)
@@ -105,7 +146,8 @@ def read(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError(f"{path} is a safetensors file, but not a torch_rgmp model")
-            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+            version = int(metadata["format_version"])
+            if version > FORMAT_VERSION:
                 raise ValueError(
                     f"{path} has format version {version}, and this torch_rgmp "
                     f"reads up to {FORMAT_VERSION}: upgrade torch_rgmp"
@@ -116,7 +158,7 @@ def read(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if _checksum(tensors, metadata.get("contents", "")) != metadata.get("crc32"):
         raise ValueError(f"{path} is damaged: its checksum does not match its contents")
     contents = upgraded(json.loads(metadata["contents"]), version)
-    return contents, unpacked(tensors, contents.get("packed", {}))
+    return contents, unpacked(tensors, contents["packed"])
 
 
 def stored_graph(contents: dict[str, Any], tensors: dict[str, Tensor]) -> LabelGraph:
@@ -131,11 +173,15 @@ def stored_params(contents: dict[str, Any], graph: LabelGraph) -> dict[str, Any]
     params = dict(contents["params"])
     if params.get("percentiles") is not None:
         params["percentiles"] = tuple(params["percentiles"])
-    if relations := params.get("relations"):
-        relations = [relations] if isinstance(relations, dict) else relations
+    relations = params.get("relations")
+    if isinstance(relations, dict):  # one that was given without a list
+        relations = [relations]
+    if relations:
         params["relations"] = [Relation(**relation) for relation in relations]
-    if (count := contents["given_relations"]) is not None:
-        params["graph"] = given = graph.edge_subgraph(graph.edge_type < count)
+    count = contents["given_relations"]
+    if count is not None:
+        given = graph.edge_subgraph(graph.edge_type < count)
         for name in _GRAPH_FIELDS[1:]:
             given[name] = graph[name][:count]
+        params["graph"] = given
     return params

@@ -7,13 +7,15 @@ _COMMAND_FIELDS = {"labels", "tag_separator", "zero_based", "feature_names"}
 
 def from_version_1(contents: dict[str, Any]) -> dict[str, Any]:
     """Write out what version 1 left to its code, so that such a model's features never change."""
-    features, metadata = dict(contents["features"]), contents["metadata"]
+    features = dict(contents["features"])
+    metadata = contents["metadata"]
     features["file"] = {}
     layout = metadata.get("command") if isinstance(metadata, dict) else None
     if isinstance(layout, dict) and layout.keys() == _COMMAND_FIELDS:  # else it is the user's own
         features["file"] = layout
         metadata = {key: value for key, value in metadata.items() if key != "command"}
-    if table := features["table"]:
+    table = features["table"]
+    if table:
         features["table"] = table | {"columns": list(map(_column, table["columns"]))}
     return contents | {"features": features, "metadata": metadata}
 

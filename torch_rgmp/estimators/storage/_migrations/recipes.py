@@ -1,8 +1,7 @@
 """Migrating which recipe made a model, and its `spec`. The tensors keep their names."""
 
+from collections.abc import Mapping
 from typing import Any
-
-from torch_rgmp.estimators.experts import options_from_version_1
 
 
 def from_version_1(contents: dict[str, Any]) -> dict[str, Any]:
@@ -10,7 +9,24 @@ def from_version_1(contents: dict[str, Any]) -> dict[str, Any]:
     spec = dict(contents["spec"])
     recipe = spec.pop("model")
     if recipe == "stack":
-        recipe, spec["experts"] = "default", options_from_version_1(spec["experts"])
+        recipe = "default"
+        spec["experts"] = experts_from_version_1(spec["experts"])
     elif contents["params"].get("recipe") == "paper":  # also with the user's encoder
         recipe = "paper"
     return {**contents, "recipe": recipe, "spec": spec}
+
+
+def experts_from_version_1(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of an `ExpertSet`, from those that release 0.1.0 stored."""
+    networks = {
+        "count": options["networks"],
+        "width": options["width"],
+        "hidden": options["hidden"],
+        "num_labels": options["num_labels"],
+        "words": options["kind"] != "measurements",
+    }
+    experts = {"networks": networks}
+    for name in ("kernel", "forest"):
+        if options[name]:
+            experts[name] = options[name]
+    return {"width": options["width"], "kind": options["kind"], "experts": experts}

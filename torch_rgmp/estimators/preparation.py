@@ -1,0 +1,114 @@
+"""From the arguments of `fit` to its `FitData`: the one place where they are checked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.labels import aligned_labels, from_tensor, label_matrix
+from torch_rgmp._utils.typing import Labels, Numbers, Rows
+from torch_rgmp.estimators.jobs import FitData, Settings
+from torch_rgmp.estimators.recipes import Recipe
+from torch_rgmp.features import Features, row_groups
+from torch_rgmp.graph import LabelGraph
+from torch_rgmp.training.batches import is_one_graph
+from torch_rgmp.training.data import Labelled
+
+
+def prepare_data(
+    recipe: Recipe[Any],
+    settings: Settings,
+    X: Rows,
+    y: Labels,
+    *,
+    owner: str,
+    sample_weight: Numbers | None = None,
+    groups: Numbers | None = None,
+    X_val: Rows | None = None,
+    y_val: Labels | None = None,
+    label_names: Sequence[str] | None = None,
+    features: Features | None = None,
+) -> FitData:
+    """Check and convert the arguments of `MultiLabelClassifier.fit`. `owner` is named in errors."""
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None")
+    if (X_val is None) != (y_val is None):
+        raise ValueError("give both X_val and y_val, or neither")
+
+    has_encoder = "encoder" in settings.given
+    if not has_encoder:
+        X = _as_table_or_matrix(X, owner)
+    if features is None:
+        features = Features.fit(X, settings.params.get("column_types"), has_encoder)
+    y, label_names = named_labels(y, label_names, settings.params["graph"])
+    _check_pos_weight(settings.config.pos_weight, len(label_names))
+    features = recipe.features(features.without_views(), X, label_names, settings)
+
+    training = Labelled.checked(features.transform(X, owner), y, sample_weight)
+    training = _with_groups(training, groups, features)
+    validation = None
+    if X_val is not None:
+        y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
+        validation = Labelled.checked(features.transform(X_val, owner), y_val, suffix="_val")
+    return FitData(training, validation, label_names, features)
+
+
+def named_labels(
+    y: Labels, names: Sequence[str] | None, graph: object = None
+) -> tuple[sparse.csr_array, list[str]]:
+    """`y` as a matrix, and its labels' names. Both are in the order of a `graph` that has names."""
+    y = as_pandas(y)
+    if isinstance(graph, LabelGraph) and graph.label_names != _numbers(graph.num_nodes):
+        return _in_order_of_graph(y, names, graph.label_names), graph.label_names
+
+    y, found = label_matrix(y, names)
+    if isinstance(graph, LabelGraph) and graph.num_nodes != y.shape[1]:
+        raise ValueError(f"the graph has {graph.num_nodes} labels, but y has {y.shape[1]}")
+    if names is None:
+        names = found or _numbers(y.shape[1])
+    return y, [str(name) for name in names]
+
+
+def _numbers(count: int) -> list[str]:
+    """What labels are called that have no names."""
+    return [str(number) for number in range(count)]
+
+
+def _in_order_of_graph(
+    y: Labels, names: Sequence[str] | None, graph_names: list[str]
+) -> sparse.csr_array:
+    if names is None:
+        if isinstance(y, pd.DataFrame) and set(y) < set(graph_names):
+            y = y.reindex(columns=graph_names, fill_value=0)  # unseen, as with tags
+        return label_matrix(y, graph_names)[0]
+    odd = set(names).symmetric_difference(graph_names)
+    if odd:
+        raise ValueError(f"the labels differ from the graph's in {sorted(odd)[:5]}")
+    y, _ = label_matrix(y, names)
+    return y[:, pd.Index(names).get_indexer(graph_names)].sorted_indices()
+
+
+def _as_table_or_matrix(X: Rows, owner: str) -> Rows:
+    if is_one_graph(X):
+        raise ValueError("X is a graph: pass a module that encodes its nodes, as `encoder`")
+    X = as_pandas(X)
+    if getattr(X, "ndim", 0) == 2 and not isinstance(X, pd.DataFrame):
+        return Features(width=None).transform(X, owner)  # so that it is copied to float32 once
+    return X
+
+
+def _check_pos_weight(pos_weight: Numbers | None, num_labels: int) -> None:
+    if np.shape(from_tensor(pos_weight)) not in ((), (num_labels,)):
+        raise ValueError(f"pos_weight must be a number, or {num_labels} of them")
+
+
+def _with_groups(training: Labelled, groups: Numbers | None, features: Features) -> Labelled:
+    """`training` with the user's `groups`, joined with the copies among its rows."""
+    plain_columns = None  # no copies are looked for in what only the user's encoder can read
+    if not features.as_given:
+        plain_columns = features.split(training.X)[0]
+    return replace(training, groups=row_groups(plain_columns, groups, training.y.shape[0]))
