@@ -40,6 +40,7 @@ def column(write):
         (['"Post, air",Tax', "Tax"], [["Post, air", "Tax"], ["Tax"]]),
         (["(a, b)", ":(, :)"], [["a", "b"], [":(", ":)"]]),
         (["<a><b>", "<c>", ""], [["a", "b"], ["c"], []]),
+        (["a", "nan", "#N/A", "-", "NULL", "None"], [["a"], [], [], [], [], ["None"]]),
         (["<a>", "<c>"], [["a"], ["c"]]),
         (["体育、新闻", "新闻"], [["体育", "新闻"], ["新闻"]]),
         (
@@ -93,6 +94,15 @@ def test_a_cell_that_may_be_one_tag_or_two(column, cells, mark):
     assert tags(read(path, "t", tag_separator=""))[0] == cells[:1]
     with pytest.raises(ValueError, match="set separator="):
         parse_tags(cells)
+
+
+def test_a_second_separator_between_tags_that_occur_apart(column):
+    path = column(["a;b", "b / a", "I/O"])
+    with pytest.raises(
+        ReadError, match="'b / a' may be one tag or several; set tag_separator=';/'"
+    ):
+        read(path, "t")
+    assert tags(read(path, "t", tag_separator=";"))[1] == ["b / a"]
 
 
 def test_a_test_file_is_split_as_the_known_labels_show(column):
@@ -217,7 +227,7 @@ def test_a_test_file_without_tags(column):
 
 @pytest.mark.parametrize("ids", [["T1", "T2", "T2", "T3", "T1"], [1, 2, 3, 4, 5]])
 def test_a_row_for_each_tag(write, ids):
-    texts = ["so late", "wet box", "wet box", "no pin", "so late"]
+    texts = ["it came late", "a wet box", "a wet box", "I lost it", "it came late"]
     frame = pd.DataFrame({"id": ids, "text": texts, "t": list("aabcc")})
     path = write("t.csv", frame.to_csv(index=False))
     with pytest.raises(ReadError, match=r"line 4: .*2 such repeated rows.*repeated_rows='merge'"):
@@ -225,7 +235,7 @@ def test_a_row_for_each_tag(write, ids):
     assert len(read(path, "t", repeated_rows="keep")) == 5
     data = read(path, "t", repeated_rows="merge")
     assert tags(data) == [["a", "c"], ["a", "b"], ["c"]]
-    assert data.X["text"].tolist() == ["so late", "wet box", "no pin"]
+    assert data.X["text"].tolist() == ["it came late", "a wet box", "I lost it"]
     with pytest.raises(ValueError, match="needs the whole file"):
         read_batches(path, "t", repeated_rows="merge")
 
@@ -317,7 +327,7 @@ def test_a_short_line(write):
     assert tags(read(path, "t", pad_rows=True)) == [["a"], [], ["b"]]
 
 
-@pytest.mark.parametrize("word", ["Total", "Grand total:", "Summe", "Итого"])
+@pytest.mark.parametrize("word", ["Total", "Grand total:", "Total (2)", "Summe", "Итого"])
 def test_a_last_row_of_totals_is_left_out(write, word):
     with pytest.warns(UserWarning, match="line 4: left out this row of totals"):
         data = read(write("t.csv", f"text,x,t\nlate,3,a\nwet,4,b\n{word},7,\n"), "t")

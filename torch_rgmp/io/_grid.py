@@ -267,7 +267,7 @@ def _without_totals(source: Source, rows: Iterator[NumberedRow]) -> Iterator[Num
 
 def _is_totals(cells: list[Cell]) -> bool:
     filled = (cell for cell in cells if cell is not None)
-    if not _TOTAL.fullmatch(str(next(filled)).removesuffix(":")):
+    if not _TOTAL.fullmatch(str(next(filled)).partition("(")[0].strip(": ")):
         return False
     others = list(filled)
     are_labels = all(to_label(cell) is not None for cell in others)

@@ -17,6 +17,7 @@ _VERDICTS = ("accept", "reject", "ignore")  # Prodigy's, in its column `answer`
 _ROWS_ALIKE = 10  # fewer may have the same tags by chance
 _LEAST_RUN = 5  # of untagged rows, to be refused
 _CHANCE = 1e-4  # that a file has such a run, if its untagged rows are scattered
+_TEXT_SPACES = 2  # in a cell, on average; names such as New York have fewer
 _NEW_TAGS_PER_COPY = 4  # where rows merely happen to be equal, so as often are their tags
 
 
@@ -151,11 +152,13 @@ def _check_untagged(data: Dataset, blocks: Sequence[Block]) -> None:
 
 
 def _examples(X: pd.DataFrame) -> np.ndarray:
-    """A number from 0 for each row, shared by rows that differ in nothing but a serial number."""
+    """A number from 0 for each row, shared by those with the same texts, or else the same cells.
+
+    Beside a text, the rows of one example may differ in a serial number or in who gave the tag.
+    """
     cells = X.astype(str)
-    texts = [name for name in X if X[name].dtype == object and cells[name].str.contains(" ").any()]
-    if texts:
-        cells = cells[[name for name in X if name in texts or not cells[name].is_unique]]
+    texts = [name for name in X if cells[name].str.count(" ").mean() >= _TEXT_SPACES]
+    cells = cells[texts or list(X)]
     if cells.columns.empty:
         return np.arange(len(X))
     return pd.factorize(pd.util.hash_pandas_object(cells, index=False))[0]

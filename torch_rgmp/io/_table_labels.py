@@ -18,6 +18,7 @@ from torch_rgmp.io._tags import Tags, hashable, split_cells
 from torch_rgmp.io._types import Block, Matrix, Options, ReadError, label_matrix
 from torch_rgmp.io.cells import are_rare, is_missing, is_number, map_distinct, to_label
 
+_MAY_BE_TAGS = ("na", "none")  # of the words for no value: North America, or a class of its own
 # In a part of the table, this many empty cells are no chance, if hardly any cell there says no.
 _MANY_GAPS = 5
 _HARDLY = 0.25  # of the cells that are empty, and of those that say yes
@@ -233,9 +234,9 @@ class TagColumns:
         cells: Counter[Tags] = Counter({"": 0})
         for name in columns:
             cells.update(seen.counts[name])
-        fillers = set()
-        if len(columns) > 1:  # a row with fewer tags than there are columns
-            fillers = {cell for cell in cells if is_missing(cell)}.difference(known or ())
+        fillers = {cell for cell in cells if is_missing(cell)}.difference(known or ())
+        if len(columns) == 1:  # with several, they fill up the rows that have fewer tags
+            fillers = {cell for cell in fillers if str(cell).lower() not in _MAY_BE_TAGS}
         try:
             tags = _split({c: n for c, n in cells.items() if c not in fillers}, options)
         except ValueError as error:

@@ -86,10 +86,11 @@ def check_split(
         asker: See above.
     """
     tags = sorted({tag for row in parts.values() for tag in row})
-    joined = None
-    if known is not None:
-        joined = _joined_labels(tags, known)
-    elif not marks:
+    if marks:  # in a column that has a separator, spaces are within tags
+        joined = _joined_labels(tags, known, "/+")
+    elif known is not None:
+        joined = _joined_labels(tags, known, f"{_MARKS} ")
+    else:
         joined = _joined_tag(tags, listed)
     if joined is not None:
         tag, mark = joined
@@ -118,12 +119,17 @@ def _parts(text: str, mark: str) -> list[str]:
     return [part.strip() for part in splitter(mark).split(text)]
 
 
-def _joined_labels(tags: Sequence[str], known: Sequence[str]) -> tuple[str, str] | None:
-    """A new tag that consists of known labels, and the character between them."""
-    labels = set(map(fold, known))
-    for tag in (tag for tag in tags if fold(tag) not in labels):
-        for mark in f"{_MARKS} ":
-            if labels.issuperset(_parts(fold(tag), mark)):
+def _joined_labels(
+    tags: Sequence[str], known: Sequence[str] | None, marks: str
+) -> tuple[str, str] | None:
+    """A tag that is not known but consists of labels, and the one of `marks` between them."""
+    labels = set(map(fold, tags if known is None else known))
+    for tag in tags:
+        if known is not None and fold(tag) in labels:
+            continue
+        for mark in marks:
+            parts = _parts(fold(tag), mark) if mark in tag else []
+            if len(parts) > 1 and labels.issuperset(parts):
                 return tag, mark
     return None
 
