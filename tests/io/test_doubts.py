@@ -96,6 +96,12 @@ def test_a_cell_that_may_be_one_tag_or_two(column, cells, mark):
         parse_tags(cells)
 
 
+def test_a_large_curated_vocabulary_means_its_spellings():
+    subjects = [f"subject{i}" for i in range(1000)]
+    assert parse_tags(["Windows", "windows", *subjects])[:2] == [["Windows"], ["windows"]]
+    assert parse_tags(["Windows", "windows", *subjects[:500]])[:2] == [["windows"], ["windows"]]
+
+
 def test_a_second_separator_between_tags_that_occur_apart(column):
     path = column(["a;b", "b / a", "I/O"])
     with pytest.raises(

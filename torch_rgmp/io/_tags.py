@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from torch_rgmp._utils.messages import option, shorten
@@ -40,6 +41,9 @@ _NESTED = re.compile(
     r"""[\[\s]*\{\s*(['"]).*\1\s*:|\[\s*\[\s*['"0-9]|\[\s*\(\s*(?:['"]|[0-9]+,)""", re.S
 )
 _NO_ITEMS = ("frozenset()", "character(0)")
+# A vocabulary with this many labels for each second spelling is curated, and means the difference:
+# a library's 25,000 subjects have four, such as Windows beside windows.
+_CURATED = 1000
 _MOST_PARTS = 8  # that a known tag has between separators, as `Post, courier` has two
 _INNER_HASH = re.compile(r"\S#\w")
 
@@ -127,10 +131,15 @@ def split_cells(
     """
     listed = {tag.name for cell in cells if isinstance(cell, tuple) for tag in cell}
     whole = set(map(_key, [*listed, *(known or ())]))  # Label Studio writes a lone choice bare
-    texts = [cell for cell in cells if isinstance(cell, str) and _key(cell) not in whole]
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if whole:
+        texts = [text for text in texts if _key(text) not in whole]
     marks = _find_separator(texts, known or (), asker) if separator is None else separator
     parts = {text: _split(text, marks, whole) for text in texts}
-    rows = {cell: _as_tags(cell, parts) for cell in cells}
+    as_tag = cache(Tag)  # one object for each name
+    rows: dict[Tags, Sequence[Tag]] = {}
+    for cell in cells:
+        rows[cell] = cell if isinstance(cell, tuple) else list(map(as_tag, parts.get(cell, [cell])))
     names = _spellings(rows, cells, known or ())
     if separator is None:
         plain = {name for tag, name in names.items() if name and not tag.question}
@@ -193,12 +202,6 @@ def _split(text: str, marks: str, whole: Collection[str]) -> list[str]:
     return list(filter(None, parts))
 
 
-def _as_tags(cell: Tags, parts: Mapping[str, list[str]]) -> Sequence[Tag]:
-    if isinstance(cell, tuple):
-        return cell
-    return [Tag(part) for part in parts.get(cell, [cell])]
-
-
 def _spellings(
     rows: Mapping[Tags, Sequence[Tag]], counts: Mapping[Tags, int], known: Sequence[str]
 ) -> dict[Tag, str]:
@@ -224,6 +227,8 @@ def _spellings(
     for name in sorted(spellings, key=lambda s: (spellings[s], -len(s), s), reverse=True):
         labels.setdefault(_key(name), name)
     exact = set(known)
+    if not known and (len(spellings) - len(labels)) * _CURATED <= len(labels):
+        exact = set(spellings)
     return {tag: name if name in exact else labels[_key(name)] for tag, name in written.items()}
 
 
