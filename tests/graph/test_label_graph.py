@@ -202,8 +202,33 @@ def test_a_hierarchy_passes_over_terms_that_are_not_labels():
     with pytest.warns(UserWarning, match="passes over 3 terms"):
         graph = LabelGraph.from_relations(Relation.hierarchy(pairs), label_names=["animal", "cat"])
     assert graph.edge_index[:, graph.edge_type == 2].tolist() == [[1], [0]]
-    with pytest.raises(ValueError, match="did you mean 'Cat'"):
-        LabelGraph.from_relations(Relation.hierarchy(pairs), label_names=["Animal", "Cat"])
+
+
+@pytest.mark.parametrize("kind", [Relation.hierarchy, Relation.synonyms, Relation.exclusions])
+def test_a_relation_names_labels_in_any_letter_case(kind):
+    labels = ["pet", "Siamese cat"]
+    exact = kind([("Siamese cat", "pet")]).edge_index(labels)
+    assert kind([("siamese  CAT", "Pet")]).edge_index(labels).tolist() == exact.tolist()
+
+
+@pytest.mark.parametrize("term", ["late_parcel", "late parcels", "late parcle", "lait parcel"])
+def test_a_hierarchy_refuses_a_term_that_is_nearly_a_label(term):
+    relation = Relation.hierarchy([("lost", "post"), (term, "post")])
+    with pytest.raises(ValueError, match=f"{term!r}; did you mean 'late parcel'"):
+        relation.edge_index(["lost", "post", "late parcel"])
+
+
+@pytest.mark.parametrize(("term", "label"), [("GO0003774", "GO0003777"), ("Iran", "Iraq")])
+def test_codes_and_short_names_are_not_taken_for_misspellings(term, label):
+    with pytest.warns(UserWarning, match="passes over 1 terms"):
+        Relation.hierarchy([("a", "b"), (term, "b")]).edge_index(["a", "b", label])
+
+
+def test_a_header_says_which_column_is_the_parent(tmp_path):
+    frame = pd.DataFrame({"Parent tag": ["pet"], "child_tag": ["cat"]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for edges in (frame, tmp_path / "a.csv"):
+        assert Relation.hierarchy(edges).edges == (("cat", "pet"),)
 
 
 def test_a_batch_counts_relations_and_not_graphs():

@@ -1,6 +1,7 @@
 """A relation between labels that the user declares."""
 
 import os
+import re
 import warnings
 from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from torch_rgmp._utils.checks import check_choice
+from torch_rgmp._utils.names import NameIndex, fold
 
-_HEADERS = [
-    ["source", "target"],
-    ["child", "parent"],
-    ["from", "to"],
-]
+# The words by which a header shows which of its two columns comes first.
+_HEADERS = [("source", "target"), ("child", "parent"), ("from", "to"), ("narrower", "broader")]
+_LEAST_LETTERS = 5  # shorter names differ in one letter by chance, as Iran and Iraq do
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Relation:
         name: The relation's name in explanations and plots.
         edges: Pairs of label names; a networkx graph or a two-column DataFrame of them; or the
             path of a two-column CSV file, whose header, if it has one, is `source,target`,
-            `child,parent` or `from,to`.
+            `child,parent`, `narrower,broader` or `from,to`, either way round. Names match the
+            labels whatever their letter case.
         activation: `"pull"`, `"push"` or `"none"`.
         directed: Whether the order within a pair matters. A directed relation becomes two in the
             graph, `name` and `name_inverse`. By default, true only for a directed networkx graph.
@@ -59,6 +60,7 @@ class Relation:
         """`(child, parent)` pairs: they pull, and the child implies the parent.
 
         It may name terms that are not labels. A label then joins its nearest ancestors that are.
+        A term that looks like a misspelt label is refused.
         """
         return cls(name, edges, directed=True, constraint="implies")
 
@@ -75,24 +77,52 @@ class Relation:
     def edge_index(self, label_names: Sequence[str]) -> np.ndarray:
         """The `[2, E]` label indices, without repeats; both ways round if undirected."""
         place = {name: index for index, name in enumerate(label_names)}
-        edges, terms = self.edges, dict.fromkeys(name for pair in self.edges for name in pair)
-        if unknown := [name for name in terms if name not in place]:
-            close = get_close_matches(unknown[0], label_names, n=1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            hierarchy = self.directed and self.constraint == "implies"
-            if not hierarchy or not (edges := _between_labels(edges, place)):
-                raise ValueError(
-                    f"the relation {self.name!r} names the unknown label {unknown[0]!r}{hint}"
-                )
+        edges = _respelled(self.edges, label_names)
+        terms = dict.fromkeys(name for pair in edges for name in pair)
+        unknown = [name for name in terms if name not in place]
+        if unknown:
+            is_hierarchy = self.directed and self.constraint == "implies"
+            edges = list(_between_labels(edges, place))
+            if not is_hierarchy or not edges:
+                raise self._unknown(unknown[0], get_close_matches(unknown[0], label_names, n=1))
+            unnamed = [name for name in label_names if name not in terms]
+            by_near_form = {form: name for name in unnamed for form in _near_forms(name)}
+            for term in unknown:
+                close = [by_near_form[form] for form in _near_forms(term) if form in by_near_form]
+                if close:
+                    raise self._unknown(term, close)
             warnings.warn(
                 f"the relation {self.name!r} passes over {len(unknown):,} terms that are not "
-                f"labels, such as {unknown[0]!r}{hint}",
+                f"labels, such as {unknown[0]!r}",
                 stacklevel=3,
             )
         pairs = {(place[u], place[v]) for u, v in edges}
         if not self.directed:
             pairs |= {(v, u) for u, v in pairs}
         return np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T
+
+    def _unknown(self, term: str, close: Sequence[str]) -> ValueError:
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        return ValueError(f"the relation {self.name!r} names the unknown label {term!r}{hint}")
+
+
+def _respelled(edges: Sequence[tuple[str, str]], labels: Sequence[str]) -> list[tuple[str, str]]:
+    """The pairs, with each name spelled as the label that it equals but for case and spaces."""
+    index = NameIndex(labels)
+    spellings = {}
+    for name in {name for pair in edges for name in pair}:
+        found = index.find(name)
+        spellings[name] = labels[found[0]] if len(found) == 1 else name
+    pairs = [(spellings[first], spellings[second]) for first, second in edges]
+    return [(first, second) for first, second in pairs if first != second]
+
+
+def _near_forms(name: str) -> list[str]:
+    """Forms that two names share if they differ in punctuation, or if words differ in a letter."""
+    bare = re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)", "", fold(name))  # 1.11 is not 11.1
+    if len(bare) < _LEAST_LETTERS or not bare.isalpha():
+        return [bare]
+    return [bare, *(bare[:i] + bare[i + 1 :] for i in range(len(bare)))]
 
 
 def _between_labels(
@@ -116,17 +146,25 @@ def _read_file(path: str | os.PathLike[str]) -> list[list[str]]:
     from torch_rgmp.io import read_edge_list  # here, so that the layer loads no reader
 
     rows = read_edge_list(path)
-    header = [cell.lower() for cell in rows[0]] if rows else []
-    if header[::-1] in _HEADERS:
-        return [row[::-1] for row in rows[1:]]
-    return rows[1:] if header in _HEADERS else rows
+    order = _order(rows[0]) if rows else None
+    return rows if order is None else [row[::order] for row in rows[1:]]
+
+
+def _order(header: Sequence[object]) -> int | None:
+    """1 for a header such as `child,parent`, -1 for `Parent tag,Child tag`, and else `None`."""
+    words = [set(re.split(r"[\W_]+", fold(name))) for name in header]
+    for first, second in _HEADERS if len(words) == 2 else ():
+        if words[0] ^ words[1] == {first, second}:
+            return 1 if first in words[0] else -1
+    return None
 
 
 def _read_pairs(edges: Any, name: str) -> tuple[tuple[str, str], ...]:
     if isinstance(edges, str | os.PathLike):
         edges = _read_file(edges)
     elif isinstance(edges, pd.DataFrame):
-        edges = edges.itertuples(index=False)
+        order = _order(list(edges.columns)) or 1
+        edges = edges.iloc[:, ::order].itertuples(index=False)
     elif hasattr(edges, "is_directed"):
         edges = edges.edges()
     pairs = []
