@@ -45,7 +45,7 @@ from torch_rgmp.estimators.storage import FittedModel, adapted_to_folder, earlie
 from torch_rgmp.features import Features
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.metrics import METRICS, evaluate, scores
-from torch_rgmp.metrics.ranking import likeliest_first
+from torch_rgmp.metrics.ranking import likeliest_first, top_labels
 from torch_rgmp.training import distributed
 from torch_rgmp.training.predict import proba_batches
 from torch_rgmp.training.runtime import seeded
@@ -372,7 +372,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         indices = []
         values = []
         for proba, _ in batches:
-            indices.append(scores.top_labels(proba, k).copy())
+            indices.append(top_labels(proba, k).copy())
             values.append(np.take_along_axis(proba, indices[-1], 1))
         return np.concatenate(indices), np.concatenate(values)
 

@@ -17,8 +17,6 @@ from torch_rgmp.metrics._pairing import (
     with_decisions,
 )
 from torch_rgmp.metrics.ranking import AT_K, OVERALL
-from torch_rgmp.metrics.ranking import precision_at_k as precision_at_k
-from torch_rgmp.metrics.ranking import top_labels as top_labels
 from torch_rgmp.metrics.sweep import METRICS, Sweep
 
 
