@@ -30,7 +30,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     _remove_abandoned(target.parent, prefix)
     try:
         with _exiting_on_sigterm(), _draft_folder(target.parent, prefix) as folder:
-            yield (draft := folder / target.name)
+            draft = folder / target.name
+            yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             with suppress(FileNotFoundError, PermissionError):  # some file systems have no modes
@@ -44,7 +45,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def _draft_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    _IN_USE.add(folder := Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent)))
+    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent))
+    _IN_USE.add(folder)
     try:
         yield folder
     finally:

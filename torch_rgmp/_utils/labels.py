@@ -80,7 +80,8 @@ def _from_tags(rows: Any, names: Sequence[str] | None) -> tuple[sparse.csr_array
 
 def _without_unseen(rows: Any, names: Sequence[str]) -> list[list[str]]:
     tags = [list(map(str, row)) for row in rows]
-    if unseen := {tag for row in tags for tag in row}.difference(names):
+    unseen = {tag for row in tags for tag in row}.difference(names)
+    if unseen:
         warn_of_unseen(sorted(unseen))
     return [[tag for tag in row if tag not in unseen] for row in tags]
 
@@ -93,29 +94,36 @@ def warn_of_unseen(tags: Sequence[str]) -> None:
 
 def with_unseen_tags(tags: list[list[str]], known: Any, names: Sequence[str]) -> list[list[str]]:
     """Each row's decided `tags`, after those of its `known` tags that are not among `names`."""
-    if not _is_tag_lists(known := as_pandas(known)):
+    known = as_pandas(known)
+    if not _is_tag_lists(known):
         return tags
     labels = set(names)
-    unseen = ([tag for tag in dict.fromkeys(map(str, row)) if tag not in labels] for row in known)
-    return [[*own, *decided] for own, decided in zip(unseen, tags, strict=True)]
+    completed = []
+    for given, decided in zip(known, tags, strict=True):
+        unseen = [tag for tag in dict.fromkeys(map(str, given)) if tag not in labels]
+        completed.append(unseen + decided)
+    return completed
 
 
 def _from_frame(
     frame: pd.DataFrame, names: Sequence[str] | None, what: str
 ) -> tuple[Any, list[str]]:
-    own = [str(column) for column in frame.columns]
-    if len(set(own)) < len(own):
-        twice = next(name for name in own if own.count(name) > 1)
+    columns = [str(column) for column in frame.columns]
+    if len(set(columns)) < len(columns):
+        twice = next(name for name in columns if columns.count(name) > 1)
         raise ValueError(f"{what} has two columns named {twice!r}")
-    if names is not None and own != list(names) and not isinstance(frame.columns, pd.RangeIndex):
-        if odd := set(own).symmetric_difference(names):
+    has_names = not isinstance(frame.columns, pd.RangeIndex)
+    if names is not None and has_names and columns != list(names):
+        odd = set(columns).symmetric_difference(names)
+        if odd:
             raise ValueError(f"the columns of {what} differ from the labels in {sorted(odd)[:5]}")
-        frame, own = frame.set_axis(own, axis=1)[list(names)], list(names)
-    if own and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in frame.dtypes):
-        return frame.sparse.to_coo(), own
+        frame = frame.set_axis(columns, axis=1)[list(names)]
+        columns = list(names)
+    if columns and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in frame.dtypes):
+        return frame.sparse.to_coo(), columns
     if not all(isinstance(t, np.dtype) for t in frame.dtypes):  # nullable columns hold pd.NA
         frame = frame.astype(object).where(frame.notna(), np.nan)
-    return frame.to_numpy(), own
+    return frame.to_numpy(), columns
 
 
 def _from_array(y: Any, what: str) -> sparse.csr_array:
@@ -151,7 +159,8 @@ def label_matrix(
         unlisted_unknown: Whether a tag or a column that is not listed is unknown (NaN). A tag
             that is not among `names` is then passed over, with a warning.
     """
-    y, found = as_pandas(from_tensor(y)), None
+    y = as_pandas(from_tensor(y))
+    found = None
     if _is_tag_lists(y):
         if unlisted_unknown and names is not None:
             y = _without_unseen(y, names)
@@ -164,7 +173,9 @@ def label_matrix(
         y, found = _from_frame(y, names, what)
     elif isinstance(y, pd.Series):
         y = y.tolist()
-    matrix = sparse.csr_array(y if sparse.issparse(y) else _from_array(y, what)).astype(np.float32)
+    if not sparse.issparse(y):
+        y = _from_array(y, what)
+    matrix = sparse.csr_array(y).astype(np.float32)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     wrong = matrix.data[(matrix.data != 1) & ~np.isnan(matrix.data)]
@@ -189,8 +200,10 @@ def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -
     if names is None:
         return matrix
     if found is None or hasattr(y, "columns"):
-        unnamed = list(names) == list(map(str, range(len(names))))
-        return label_matrix(matrix if unnamed or found is None else y, list(names), what)[0]
+        is_unnamed = list(names) == list(map(str, range(len(names))))
+        if is_unnamed or found is None:  # so the columns are matched by position
+            y = matrix
+        return label_matrix(y, list(names), what)[0]
     place = {name: column for column, name in enumerate(dict.fromkeys([*names, *found]))}
     columns = np.array([place[name] for name in found], dtype=np.int64)[matrix.indices]
     aligned = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(place)))

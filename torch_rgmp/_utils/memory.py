@@ -34,7 +34,8 @@ def check_fits(needed: float, what: str, advice: str, device: torch.device | Non
 
 def check_parameters_fit(count: int, what: str, advice: str) -> None:
     """`check_fits` for float32 parameters in training."""
-    needed, device = BYTES_PER_WEIGHT * count, torch.device("cpu")
+    needed = BYTES_PER_WEIGHT * count
+    device = torch.device("cpu")
     # Asking for a GPU's size starts CUDA, so that is done only for what the host cannot hold.
     if needed > capacity(device) and torch.cuda.is_available():
         device = max(device, torch.device("cuda"), key=capacity)

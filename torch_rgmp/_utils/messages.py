@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_QUOTED_CHARACTERS, _LISTED_NAMES = 60, 8  # a message should fit a few lines of a terminal
+# A message should fit a few lines of a terminal.
+_QUOTED_CHARACTERS = 60
+_LISTED_NAMES = 8
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _FLAGS: ContextVar[Mapping[str, str]] = ContextVar("flags")
 
@@ -27,10 +29,13 @@ def argument(name: str) -> str:
 
 def option(name: str, value: object = None) -> str:
     """An argument to set: `decimal=` or `decimal=','`, or under the command `--decimal ','`."""
-    flag, shown = argument(name), "" if value is None else repr(value)
+    flag = argument(name)
+    shown = "" if value is None else repr(value)
     if flag == name:
         return f"{name}={shown}"
-    return flag if value is None or isinstance(value, bool) else f"{flag} {shown}"
+    if value is None or isinstance(value, bool):
+        return flag
+    return f"{flag} {shown}"
 
 
 def printable(text: str) -> str:
@@ -41,13 +46,17 @@ def printable(text: str) -> str:
 def shorten(value: object) -> str:
     """A cell or name as it is quoted in a message: on one line, and not too long."""
     text = str(value)
-    return repr(text if len(text) <= _QUOTED_CHARACTERS else text[: _QUOTED_CHARACTERS - 3] + "...")
+    if len(text) > _QUOTED_CHARACTERS:
+        text = text[: _QUOTED_CHARACTERS - 3] + "..."
+    return repr(text)
 
 
 def listing(names: Sequence[object]) -> str:
     """The first few of many names."""
-    more = f" and {len(names) - _LISTED_NAMES} more" if len(names) > _LISTED_NAMES else ""
-    return ", ".join(map(shorten, names[:_LISTED_NAMES])) + more
+    listed = ", ".join(map(shorten, names[:_LISTED_NAMES]))
+    if len(names) > _LISTED_NAMES:
+        listed += f" and {len(names) - _LISTED_NAMES} more"
+    return listed
 
 
 class CellWarning(UserWarning):
@@ -55,7 +64,10 @@ class CellWarning(UserWarning):
 
     def __init__(self, column: str, first: str, values: set[str], rows: int) -> None:
         super().__init__(column, first, values, rows)
-        self.column, self.first, self.values, self.rows = column, first, values, rows
+        self.column = column
+        self.first = first
+        self.values = values
+        self.rows = rows
 
     def add(self, later: "CellWarning") -> None:
         """Count in the same column's cells from a later batch."""

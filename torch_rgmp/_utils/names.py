@@ -37,10 +37,12 @@ class NameIndex:
 
     def match(self, pattern: object) -> list[int]:
         """`find`; or else the positions in a range such as `anger:trust`, or that fit `tag_*`."""
-        if (found := self.find(pattern)) or not isinstance(pattern, str):
+        found = self.find(pattern)
+        if found or not isinstance(pattern, str):
             return found
         for cut in (i for i, character in enumerate(pattern) if character == ":"):
-            first, last = self.find(pattern[:cut]), self.find(pattern[cut + 1 :])
+            first = self.find(pattern[:cut])
+            last = self.find(pattern[cut + 1 :])
             if len(first) == len(last) == 1:
                 return list(range(min(first + last), max(first + last) + 1))
         if not any(wildcard in pattern for wildcard in "*?["):
@@ -50,7 +52,8 @@ class NameIndex:
 
     def position(self, name: object, asker: str) -> int:
         """The one position that matches a name given by the option `asker`."""
-        if len(found := self.find(name)) != 1:
+        found = self.find(name)
+        if len(found) != 1:
             known = listing(self._names)
             raise ValueError(f"{asker} asks for {shorten(name)}, which is not one of {known}")
         return found[0]

@@ -16,8 +16,10 @@ from torch_rgmp.metrics import scores
 
 _FOLDS = 3
 # Rows of words have unit norm, and so need a far weaker penalty than standardised columns.
-_FIRST_C_FOR_WORDS, _FIRST_C = 16, 0.25
-_STEP, _MOST_STEPS = 4.0, 5  # the search for C multiplies or divides it by 4, up to five times
+_FIRST_C_FOR_WORDS = 16
+_FIRST_C = 0.25
+_STEP = 4.0  # by which the search multiplies or divides C
+_MOST_STEPS = 5
 
 
 class LinearBaseline:
@@ -40,7 +42,8 @@ class LinearBaseline:
         weight: np.ndarray | None,
         groups: np.ndarray | None = None,
     ) -> None:
-        self._features, self._seed = rival.features_.without_views(), rival.random_state
+        self._features = rival.features_.without_views()
+        self._seed = rival.random_state
         if self._features.as_given:  # the rival has the user's own encoder
             self._features = Features.fit(X, None, own_encoder=False)
         matrix = self._features.transform(X, "the baseline")
@@ -101,4 +104,5 @@ class LinearBaseline:
                 continue
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 model.fit(X if used.all() else X[used], target[used], weight[used])
-            self._slopes[:, label], self._bias[label] = model.coef_[0], model.intercept_[0]
+            self._slopes[:, label] = model.coef_[0]
+            self._bias[label] = model.intercept_[0]

@@ -4,7 +4,9 @@ import sys
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,28 +16,30 @@ from sklearn.utils import _safe_indexing, check_consistent_length
 
 from torch_rgmp._utils.checks import check_count
 from torch_rgmp._utils.frames import as_pandas
-from torch_rgmp._utils.labels import from_tensor, label_matrix
+from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp._utils.messages import CellWarning, option
 from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.analysis._baseline import LinearBaseline
-from torch_rgmp.analysis._comparison import Comparison
+from torch_rgmp.analysis._comparison import Comparison, Estimates
 from torch_rgmp.analysis._intervals import estimate, replicates
 from torch_rgmp.estimators import LaMPClassifier, RGMPClassifier
+from torch_rgmp.estimators.preparation import named_labels
 from torch_rgmp.features import Features, TableEncoder, row_groups
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.metrics import METRICS
 
-Classifier = RGMPClassifier | LaMPClassifier
+Comparable = RGMPClassifier | LaMPClassifier
 
 _LEAST_FOLD_ROWS = 5  # so that the baseline's inner folds are never empty
 _MODELS = ("linear", "no_graph", "graph")
+_RIVALS = ("no_graph", "linear")
 
 
 def compare(
     X: Rows,
     y: Labels,
     *,
-    estimator: Classifier | None = None,
+    estimator: Comparable | None = None,
     folds: int = 3,
     sample_weight: Numbers | None = None,
     groups: Numbers | None = None,
@@ -70,96 +74,140 @@ def compare(
     check_count("folds", folds, least=2)
     if isinstance(clf.graph, str) and clf.graph == "el":
         raise ValueError(f"{option('graph', 'el')} has no edges, which leaves nothing to compare")
-    labels, names = _named_labels(clf, y, label_names)
-    own_encoder = getattr(clf, "encoder", None) is not None
-    X = from_tensor(X if own_encoder else as_pandas(X))
-    X = sparse.csr_array(X) if sparse.issparse(X) else X
-    weight = None if sample_weight is None else np.asarray(from_tensor(sample_weight), float)
-    check_consistent_length(X, labels, weight)
-    rows = labels.shape[0]
-    if rows < (least := _LEAST_FOLD_ROWS * folds):
-        raise ValueError(f"{folds} folds need at least {least} rows, but there are {rows}")
-    if isinstance(X, pd.DataFrame):  # so that every fold reads a column alike
-        clf.set_params(column_types=TableEncoder(clf.column_types).fit(X).fixed_types())
+    examples = _checked(clf, X, y, sample_weight, label_names, folds)
+    if isinstance(examples.X, pd.DataFrame):  # so that every fold reads a column alike
+        clf.set_params(column_types=TableEncoder(clf.column_types).fit(examples.X).fixed_types())
+    numbers = _group_numbers(clf, examples, groups)
+    if groups is not None:  # else each fit finds the copies again
+        examples = replace(examples, groups=numbers)
 
-    matrix = None
-    if not own_encoder:
-        matrix = Features.fit(X, clf.column_types, own_encoder=False).transform(X, "compare")
-    together = row_groups(matrix, groups, rows)
-    together = np.arange(rows) if together is None else together
-    place = np.random.default_rng(clf.random_state).permutation(together.max() + 1).argsort()
-    if len(place) < folds:
-        raise ValueError(f"{folds} folds need as many groups, but there are {len(place)}")
-    order, fold_of = (
-        np.argsort(place[together], kind="stable"),
-        place[together] * folds // len(place),
-    )
+    order, fold_of_row = _folds(numbers, folds, clf)
     decided = defaultdict(list)
-    for number in range(1, folds + 1):
-        tested = order[fold_of[order] == number - 1]
-        _say(clf, f"fold {number} of {folds}")
-        train = np.setdiff1d(order, tested)
-        fold = _safe_indexing(X, train), labels[train], None if weight is None else weight[train]
+    for fold in range(folds):
+        _say(clf, f"fold {fold + 1} of {folds}")
+        tested = order[fold_of_row[order] == fold]
+        training = examples.take(np.setdiff1d(order, tested))
         # A level that one fold lacks is no fault of the data.
         with warnings.catch_warnings(action="ignore", category=CellWarning):
-            for name, model in _fitted(
-                clf, *fold, None if groups is None else together[train], names
-            ):
-                proba = model.predict_proba(_safe_indexing(X, tested))
+            for name, model in _fitted(clf, training):
+                proba = model.predict_proba(_safe_indexing(examples.X, tested))
                 for metric in METRICS:
-                    decisions = sparse.csr_array(model.decide(proba, metric=metric))
-                    decided[name, metric].append(decisions)
+                    decisions = model.decide(proba, metric=metric)
+                    decided[name, metric].append(sparse.csr_array(decisions))
 
-    values = {
-        (name, metric): replicates(metric, labels[order], sparse.vstack(parts, format="csr"))
-        for (name, metric), parts in decided.items()
-    }
-    scores = {name: {m: estimate(values[name, m], 0) for m in METRICS} for name in _MODELS}
-    gains = {
-        f"graph_minus_{name}": {
-            m: estimate(values["graph", m] - values[name, m], -1) for m in METRICS
-        }
-        for name in ("no_graph", "linear")
-    }
-    return Comparison(rows, folds, clf.metric, scores, gains)
+    scores, gains = _estimates(examples.y[order], decided)
+    return Comparison(len(order), folds, clf.metric, scores, gains)
 
 
-def _named_labels(
-    clf: Classifier, y: Labels, names: Sequence[str] | None
-) -> tuple[sparse.csr_array, list[str]]:
-    """The labels and their names, in the order that the fitted classifier will have."""
-    labels, found = label_matrix(y, names)
-    names = found if names is None else names
-    if not isinstance(clf.graph, LabelGraph):
-        return labels, list(map(str, range(labels.shape[1]) if names is None else names))
-    if names is not None and set(names) == set(clf.graph.label_names):
-        labels, names = labels[:, pd.Index(names).get_indexer(clf.graph.label_names)], None
-    return labels, list(clf.graph.label_names if names is None else names)
+@dataclass(frozen=True)
+class _Examples:
+    """The arguments of `fit`, with an `X` that each fold's models convert for themselves."""
+
+    X: Any
+    y: sparse.csr_array
+    label_names: list[str]
+    weight: np.ndarray | None
+    groups: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "_Examples":
+        weight = None if self.weight is None else self.weight[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        X = _safe_indexing(self.X, rows)
+        return _Examples(X, self.y[rows], self.label_names, weight, groups)
+
+
+def _has_encoder(clf: Comparable) -> bool:
+    return getattr(clf, "encoder", None) is not None
+
+
+def _checked(
+    clf: Comparable,
+    X: Rows,
+    y: Labels,
+    weight: Numbers | None,
+    label_names: Sequence[str] | None,
+    folds: int,
+) -> _Examples:
+    y, label_names = named_labels(y, label_names, clf.graph)
+    if not _has_encoder(clf):
+        X = as_pandas(X)
+    X = from_tensor(X)
+    if sparse.issparse(X):
+        X = sparse.csr_array(X)
+    if weight is not None:
+        weight = np.asarray(from_tensor(weight), float)
+    check_consistent_length(X, y, weight)
+    least = _LEAST_FOLD_ROWS * folds
+    if y.shape[0] < least:
+        raise ValueError(f"{folds} folds need at least {least} rows, but there are {y.shape[0]}")
+    return _Examples(X, y, label_names, weight)
+
+
+def _group_numbers(clf: Comparable, examples: _Examples, groups: Numbers | None) -> np.ndarray:
+    """A number from 0 for each row, shared with its copies and its group."""
+    matrix = None
+    if not _has_encoder(clf):
+        features = Features.fit(examples.X, clf.column_types, own_encoder=False)
+        matrix = features.transform(examples.X, "compare")
+    numbers = row_groups(matrix, groups, examples.y.shape[0])
+    return np.arange(examples.y.shape[0]) if numbers is None else numbers
+
+
+def _folds(groups: np.ndarray, folds: int, clf: Comparable) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in random order, with a group's side by side; and each row's fold."""
+    count = groups.max() + 1
+    if count < folds:
+        raise ValueError(f"{folds} folds need as many groups, but there are {count}")
+    place_of_group = np.random.default_rng(clf.random_state).permutation(count).argsort()
+    places = place_of_group[groups]
+    return np.argsort(places, kind="stable"), places * folds // count
 
 
 def _fitted(
-    clf: Classifier,
-    X: Rows,
-    y: sparse.csr_array,
-    weight: np.ndarray | None,
-    groups: np.ndarray | None,
-    names: list[str],
-) -> Iterator[tuple[str, Classifier | LinearBaseline]]:
+    clf: Comparable, examples: _Examples
+) -> Iterator[tuple[str, Comparable | LinearBaseline]]:
     # Experts do not depend on the graph, so the second fit takes them from the first one's
     # checkpoint. Under a time limit, resuming would give it more training.
     features = None
     with tempfile.TemporaryDirectory() as folder:
-        for name, model in (("graph", clone(clf)), ("no_graph", _edgeless(clf, names))):
+        for name, model in (
+            ("graph", clone(clf)),
+            ("no_graph", _edgeless(clf, examples.label_names)),
+        ):
             _say(clf, f"  {name.replace('_', ' ')}")
             model.set_params(checkpoint=folder if clf.max_time is None else None, verbose=False)
-            yield name, model.fit(X, y, weight, groups=groups, label_names=names, features=features)
+            model.fit(
+                examples.X,
+                examples.y,
+                examples.weight,
+                groups=examples.groups,
+                label_names=examples.label_names,
+                features=features,
+            )
+            yield name, model
             features = model.features_
             model.clear_checkpoint(keep_experts=True)
     _say(clf, "  linear")
-    yield "linear", LinearBaseline(model, X, y, weight, groups)
+    yield "linear", LinearBaseline(model, examples.X, examples.y, examples.weight, examples.groups)
 
 
-def _edgeless(clf: Classifier, names: list[str]) -> Classifier:
+def _estimates(
+    y: sparse.csr_array, decided: Mapping[tuple[str, str], list[sparse.csr_array]]
+) -> tuple[Estimates, Estimates]:
+    """The scores and the gains, from each model's decisions for each metric, fold by fold."""
+    scores: Estimates = {name: {} for name in _MODELS}
+    gains: Estimates = {f"graph_minus_{name}": {} for name in _RIVALS}
+    for metric in METRICS:
+        values = {}
+        for name in _MODELS:
+            values[name] = replicates(metric, y, sparse.vstack(decided[name, metric], format="csr"))
+            scores[name][metric] = estimate(values[name], 0)
+        for name in _RIVALS:
+            gains[f"graph_minus_{name}"][metric] = estimate(values["graph"] - values[name], -1)
+    return scores, gains
+
+
+def _edgeless(clf: Comparable, names: list[str]) -> Comparable:
     if isinstance(clf, LaMPClassifier):
         return clone(clf).set_params(graph="el")
     return clone(clf).set_params(
@@ -172,6 +220,6 @@ def _edgeless(clf: Classifier, names: list[str]) -> Classifier:
     )
 
 
-def _say(clf: Classifier, text: str) -> None:
+def _say(clf: Comparable, text: str) -> None:
     if clf.verbose:
         print(text, file=sys.stderr, flush=True)

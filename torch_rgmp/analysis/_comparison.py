@@ -52,7 +52,12 @@ class Comparison:
         lines = []
         for name, (better, worse, unclear) in _FINDINGS.items():
             gain = self.gains[name][self.metric]
-            finding = better if gain["low"] > 0 else worse if gain["high"] < 0 else unclear
+            if gain["low"] > 0:
+                finding = better
+            elif gain["high"] < 0:
+                finding = worse
+            else:
+                finding = unclear
             lines.append(f"{finding}: {self.metric} {_shown(gain, '+')}.")
         return "\n".join(lines)
 

@@ -6,9 +6,11 @@ from torch.nn import functional
 
 _PRIOR_ROWS = 2  # at the label's own rate, added to the rows that have a tag
 _ABSENCES = 8  # for each label, the tags whose absence is watched
-_RIDGES = 5.0, 10.0  # of the regressions on the other labels' errors, and on their values
+_ERROR_RIDGE = 5.0  # of the regressions on the other labels' errors
+_VALUE_RIDGE = 10.0  # and of those on their values
 _LEAST_VARIANCE = 0.002  # keeps a step in probability finite on the scale of logits
-LOGIT_SCALE, _SCORE_LIMIT = 4.0, 12.0  # so that evidence enters a network at about 1
+LOGIT_SCALE = 4.0  # so that evidence enters a network at about 1
+_SCORE_LIMIT = 12.0
 
 
 class Context:
@@ -26,22 +28,23 @@ class Context:
     """
 
     def __init__(self, y: Tensor, proba: Tensor) -> None:
-        present, observed = (y == 1).float(), (~y.isnan()).float()
+        present = (y == 1).float()
+        observed = (~y.isnan()).float()
         self.rate = (present.sum(0) + 0.5) / (observed.sum(0) + 1)
         both = present.T @ present
         if y.isnan().any():
-            rows, all_rows, labelled = (
-                present.T @ observed,
-                observed.T @ observed,
-                observed.T @ present,
-            )
+            rows = present.T @ observed
+            all_rows = observed.T @ observed
+            labelled = observed.T @ present
         else:
-            rows, all_rows, labelled = present.sum(0)[:, None], observed.sum(0), present.sum(0)
+            rows = present.sum(0)[:, None]
+            all_rows = observed.sum(0)
+            labelled = present.sum(0)
         self.share, self.lift = self._compared(both, rows)
         self.share_without, self.lift_without = self._compared(labelled - both, all_rows - rows)
         self.absences = self.lift_without.topk(min(_ABSENCES, y.size(1)), 0, largest=False)
-        self.on_errors = _regressions((y - proba).nan_to_num(), _RIDGES[0])
-        self.on_values = _regressions((y - self.rate).nan_to_num(), _RIDGES[1])
+        self.on_errors = _regressions((y - proba).nan_to_num(), _ERROR_RIDGE)
+        self.on_values = _regressions((y - self.rate).nan_to_num(), _VALUE_RIDGE)
         self.odds = self.share.logit().fill_diagonal_(-_SCORE_LIMIT)
 
     def _compared(self, hits: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,10 +54,13 @@ class Context:
     def evidence(self, y: Tensor, scores: Tensor) -> Tensor:
         """`[B, L, F]` from other rows' `y [B, L]` and their held-out `scores [B, L, C]`."""
         scores = scores.clamp(-_SCORE_LIMIT, _SCORE_LIMIT)
-        proba, present = scores.mean(-1).sigmoid(), (y == 1).float()
-        error, others = (y - proba).nan_to_num(), present.sum(1, keepdim=True) - present
+        proba = scores.mean(-1).sigmoid()
+        present = (y == 1).float()
+        error = (y - proba).nan_to_num()
+        others = present.sum(1, keepdim=True) - present
         expected = proba.sum(1, keepdim=True) - proba
-        tags, counts = present.nonzero()[:, 1], present.sum(1).long()
+        tags = present.nonzero()[:, 1]
+        counts = present.sum(1).long()
 
         def greatest(matrix: Tensor, least: float) -> Tensor:
             """Over each row's tags."""

@@ -21,6 +21,7 @@ def replicates(metric: str, true: sparse.csr_array, decided: sparse.csr_array) -
 
 def estimate(values: np.ndarray, least: float) -> dict[str, float]:
     """The `value`, `low` and `high` of `replicates`, or of the difference of two."""
-    value, freedom = float(values[0]), len(values) - 2
+    value = float(values[0])
+    freedom = len(values) - 2
     margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(freedom * values[1:].var()))
     return {"value": value, "low": max(value - margin, least), "high": min(value + margin, 1.0)}

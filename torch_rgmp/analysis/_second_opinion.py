@@ -11,12 +11,16 @@ from torch_rgmp.analysis._context import LOGIT_SCALE, Context
 from torch_rgmp.training import TrainConfig, train
 from torch_rgmp.training.runtime import seeded
 
-#: The share of true tags that is assumed to be left out, and that of given tags that is wrong.
-MISSING, WRONG = 0.1, 0.05
+#: The share of true tags that is assumed to be left out.
+MISSING = 0.1
+#: The share of given tags that is assumed to be wrong.
+WRONG = 0.05
 _FOLDS = 5
 _CELLS = 150_000  # to learn from; the unlikely absent ones are sampled thinly
 _LEAST_INTEREST = 0.01  # a cell is drawn by its value plus its probability plus this
-_HIDDEN, _STEPS, _MAX_EPOCHS = 32, 400, 30
+_HIDDEN = 32
+_STEPS = 400
+_MAX_EPOCHS = 30
 _TRAINING = TrainConfig(
     batch_size=512,
     learning_rate=1e-2,
@@ -37,7 +41,8 @@ class _Judge(nn.Module):
 
     def __init__(self, width: int, num_scores: int, rate: Tensor) -> None:
         super().__init__()
-        self.hidden, self.out = nn.Linear(width, _HIDDEN), nn.Linear(_HIDDEN, 1)
+        self.hidden = nn.Linear(width, _HIDDEN)
+        self.out = nn.Linear(_HIDDEN, 1)
         self.direct = nn.Linear(width, 1, bias=False)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
@@ -62,30 +67,38 @@ def cell_logits(y: Tensor, scores: Tensor, groups: Tensor, seed: int) -> Tensor:
 
     `groups` numbers the rows' groups in random order.
     """
-    proba, fold = scores.mean(-1).sigmoid(), groups % _FOLDS
-    folds = [fold == index for index in fold.unique()]
+    proba = scores.mean(-1).sigmoid()
+    fold_of_row = groups % _FOLDS
+    folds = [fold_of_row == index for index in fold_of_row.unique()]
     interest = (y + proba + _LEAST_INTEREST).nan_to_num()
     chance = (interest * _CELLS / interest.sum()).clamp(max=1)
     drawn = torch.from_numpy(np.random.default_rng(seed).random(y.shape, np.float32)) < chance
-
-    evidence = []  # in half precision, since it has some twenty numbers a cell
-    for own in folds:
-        context, labels, own_scores = Context(y[~own], proba[~own]), y[own], scores[own]
-        chunks = row_chunks(len(labels), _FOLDS * y.size(1))
-        parts = [context.evidence(labels[rows], own_scores[rows]).half() for rows in chunks]
-        evidence.append(torch.cat(parts))
+    evidence = [_evidence(y, scores, proba, fold) for fold in folds]
 
     logits = torch.empty_like(y)
-    for index, own in enumerate(folds):
-        rest = [(other, rows) for other, rows in enumerate(folds) if other != index]
-        X = torch.cat([evidence[other][drawn[rows]] for other, rows in rest]).float()
-        true, odds = (torch.cat([p[rows][drawn[rows]] for _, rows in rest]) for p in (y, chance))
+    for index, fold in enumerate(folds):
+        others = [other for other in range(len(folds)) if other != index]
+        X = torch.cat([evidence[other][drawn[folds[other]]] for other in others]).float()
+        true = torch.cat([y[folds[other]][drawn[folds[other]]] for other in others])
+        chances = torch.cat([chance[folds[other]][drawn[folds[other]]] for other in others])
         with seeded(seed, torch.device("cpu")):
             judge = _Judge(X.size(1), scores.size(-1), y.nanmean())
         epochs = np.clip(round(_STEPS * _TRAINING.batch_size / max(1, len(X))), 1, _MAX_EPOCHS)
         config = replace(_TRAINING, max_epochs=int(epochs), seed=seed)
-        train(judge, X, true[:, None], config=config, sample_weight=1 / odds)
+        train(judge, X, true[:, None], config=config, sample_weight=1 / chances)
         with torch.no_grad():
-            found = [judge.deserved(row.float())[..., 0] for row in evidence[index].split(64)]
-        logits[own] = torch.cat(found)
+            found = [judge.deserved(rows.float())[..., 0] for rows in evidence[index].split(64)]
+        logits[fold] = torch.cat(found)
     return logits
+
+
+def _evidence(y: Tensor, scores: Tensor, proba: Tensor, fold: Tensor) -> Tensor:
+    """`[rows in fold, L, F]`, by how labels go together in the other rows.
+
+    It is in half precision, since it has some twenty numbers a cell.
+    """
+    context = Context(y[~fold], proba[~fold])
+    y = y[fold]
+    scores = scores[fold]
+    chunks = row_chunks(len(y), _FOLDS * y.size(1))
+    return torch.cat([context.evidence(y[rows], scores[rows]).half() for rows in chunks])

@@ -65,7 +65,9 @@ class RGMPRefiner(GraphClassifier):
     """
 
     _stored_as = "RGMPRefiner"
-    batch_size = column_types = checkpoint = None  # which the other classifiers have
+    # Parameters of the other classifiers, which their shared methods read.
+    batch_size = None
+    checkpoint = None
 
     def __init__(
         self,

@@ -54,14 +54,19 @@ class GraphClassifier(MultiLabelClassifier):
         if self._spec.get("nodes", False) != (node is not None):
             raise ValueError("name the `node` if, and only if, the model was fitted on one graph")
         given = None if known is None else known.toarray()
+        if node is None:
+            parts = self._row_parts(self.features_.as_batch(row))
+        else:  # a node is explained within its whole graph
+            X = row
+            parts = None
         return explain_row(
             self.model_,
             self.graph_,
-            X if node is None else row,
+            X,
             top_k=top_k,
             known=known,
             row=node,
-            parts=self._row_parts(self.features_.as_batch(row)) if node is None else None,
+            parts=parts,
             transform=partial(self.features_.transform, owner=type(self).__name__),
             adjust=partial(self._fitted_adjustments().proba, known=given),
         )

@@ -8,18 +8,18 @@ from torch_rgmp._utils.memory import check_fits
 from torch_rgmp._utils.messages import argument, option
 from torch_rgmp.graph.phi import phi_blocks
 
-Pairs = tuple[np.ndarray, np.ndarray]  # [2, P] labels, [P] phi
+PairsWithPhi = tuple[np.ndarray, np.ndarray]  # [2, P] labels, [P] phi
 
 
 def _upper(first: int, phi: np.ndarray) -> np.ndarray:
     return np.arange(first, first + len(phi))[:, None] < np.arange(phi.shape[1])
 
 
-def _pairs(first: int, phi: np.ndarray, row: np.ndarray, column: np.ndarray) -> Pairs:
+def _pairs(first: int, phi: np.ndarray, row: np.ndarray, column: np.ndarray) -> PairsWithPhi:
     return np.sort([first + row, column], axis=0), phi[row, column]
 
 
-def _union(found: list[Pairs], size: int) -> Pairs:
+def _union(found: list[PairsWithPhi], size: int) -> PairsWithPhi:
     pairs, phi = np.hstack([part[0] for part in found]), np.hstack([part[1] for part in found])
     _, once = np.unique(pairs[0] * size + pairs[1], return_index=True)
     return pairs[:, once], phi[once]
@@ -40,7 +40,7 @@ def percentile_cuts(y: sparse.csr_array, percentiles: tuple[float, float]) -> tu
     return float(low), float(high)
 
 
-def beyond_cuts(y: sparse.csr_array, cuts: tuple[float, float]) -> Pairs:
+def beyond_cuts(y: sparse.csr_array, cuts: tuple[float, float]) -> PairsWithPhi:
     """Negative pairs at or below the lower cut, and positive ones at or above the upper."""
     found = []
     for first, phi in phi_blocks(y):
@@ -49,7 +49,7 @@ def beyond_cuts(y: sparse.csr_array, cuts: tuple[float, float]) -> Pairs:
     return _union(found, y.shape[1])
 
 
-def strongest(y: sparse.csr_array, k: int) -> Pairs:
+def strongest(y: sparse.csr_array, k: int) -> PairsWithPhi:
     """Each label's `k` strongest pairs of each sign. Ties go to the lower label index."""
     found, size = [], y.shape[1]
     k = min(k, size)
@@ -67,7 +67,7 @@ def strongest(y: sparse.csr_array, k: int) -> Pairs:
     return _union(found, size)
 
 
-def cooccurring(y: sparse.csr_array) -> Pairs:
+def cooccurring(y: sparse.csr_array) -> PairsWithPhi:
     """The pairs that are present together in at least one row."""
     present, _ = split_missing(y)
     found, present_t = [], present.T.tocsr()
