@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+#: The tags of an operator that a CUDA graph cannot hold. Before 2.13, torch takes only a sequence.
+WAITS_FOR_DEVICE = (torch.Tag.cudagraph_unsafe,)
+
 
 def transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_rgmp.ops.autograd import in_plain_memory
+from torch_rgmp.ops.autograd import WAITS_FOR_DEVICE, in_plain_memory
 from torch_rgmp.ops.routes import Layout
 from torch_rgmp.ops.segments import CHUNK, TILE, Segments, build_segments, padded_size
 
@@ -55,7 +55,7 @@ def _remembered(
     return found.segments
 
 
-@torch.library.custom_op("torch_rgmp::segments", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op("torch_rgmp::segments", mutates_args=(), tags=WAITS_FOR_DEVICE)
 def _segments_op(
     edge_index: Tensor, edge_type: Tensor | None, layout: list[int], n_id: Tensor | None
 ) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_rgmp._utils.optional import require
+from torch_rgmp.ops.autograd import WAITS_FOR_DEVICE
 from torch_rgmp.ops.fold import combine
 from torch_rgmp.ops.segments import Segments
 
@@ -31,8 +32,8 @@ def _slot(
     return starts - starts[0], neighbour[edges].long(), order[edges]
 
 
-# Opaque operators, because torch.compile cannot trace sparse tensors. They wait for the device.
-@torch.library.custom_op("torch_rgmp::spmm", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+# Opaque operators, because torch.compile cannot trace sparse tensors.
+@torch.library.custom_op("torch_rgmp::spmm", mutates_args=(), tags=WAITS_FOR_DEVICE)
 def _spmm(
     x: Tensor, scale: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int, side: int
 ) -> Tensor:
@@ -42,7 +43,7 @@ def _spmm(
         return csr_tensor(starts, column, scale[edges], len(x)) @ x
 
 
-@torch.library.custom_op("torch_rgmp::edge_dots", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op("torch_rgmp::edge_dots", mutates_args=(), tags=WAITS_FOR_DEVICE)
 def _edge_dots(
     grad: Tensor, x: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int
 ) -> Tensor:
