@@ -9,14 +9,15 @@ from torch_geometric.data import Batch
 
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.ops.routes import Layout
-from torch_rgmp.ops.segments import TENSOR_FIELDS, Segments, build_segments
+from torch_rgmp.ops.segments import TENSOR_FIELDS, Segments, build_segments, with_shared_sums
 
 
 class FixedGraph(nn.Module):
     """A graph's edges as buffers, checked and sorted once.
 
     The edges are part of the state dict, and loading one with another number of edges resizes
-    them. The sorted structures are derived, so they are not stored.
+    them. The sorted structures are derived, so they are not stored. `share_sums` says that the
+    edges will be summed without weights, which `ops.shared_sums` can speed up.
     """
 
     edge_index: Tensor
@@ -24,7 +25,7 @@ class FixedGraph(nn.Module):
     edge_phi: Tensor
     edge_strength: Tensor  # |phi| over its relation's mean, or 1 where phi is 0
 
-    def __init__(self, graph: LabelGraph) -> None:
+    def __init__(self, graph: LabelGraph, share_sums: bool = False) -> None:
         super().__init__()
         if not isinstance(graph, LabelGraph):
             raise TypeError(f"graph must be a LabelGraph, got {type(graph).__name__}")
@@ -32,6 +33,7 @@ class FixedGraph(nn.Module):
             raise TypeError("graph must be one LabelGraph, got a Batch of them")
         self.num_labels: int = graph.num_nodes
         self.activations: tuple[str, ...] = tuple(graph.activations)
+        self.share_sums = share_sums
         self.layout = Layout(len(self.activations), 2, self.num_labels)
         self._adopt(graph.edge_index, graph.edge_type, graph.edge_phi.float())
 
@@ -40,6 +42,8 @@ class FixedGraph(nn.Module):
         self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor, padded: int | None = None
     ) -> None:
         segments = build_segments(edge_index, edge_type, self.layout, padded=padded)
+        if self.share_sums:
+            segments = with_shared_sums(segments, self.layout)
         self.register_buffer("edge_index", edge_index.clone(memory_format=torch.contiguous_format))
         self.register_buffer("edge_type", edge_type.clone())
         self.register_buffer("edge_phi", edge_phi.clone())
@@ -55,6 +59,7 @@ class FixedGraph(nn.Module):
         """A copy with the edges that the mask `kept [E]` marks, for a few calls."""
         part = copy.copy(self)
         part._buffers = {}
+        part.share_sums = False
         part._adopt(self.edge_index[:, kept], self.edge_type[kept], self.edge_phi[kept], padded=0)
         return part
 

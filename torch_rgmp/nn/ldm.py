@@ -57,7 +57,7 @@ class LabelDependencyModule(Composite):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self.edges = FixedGraph(graph)
+        self.edges = FixedGraph(graph, share_sums=aggr in ("sum", "add") and not phi_weights)
         self.residual, self.phi_weights = residual, phi_weights
         self.graph_dropout = check_number("graph_dropout", graph_dropout, below=1, zero=True)
         layers = range(check_count("num_layers", num_layers, least=0))

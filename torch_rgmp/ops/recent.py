@@ -80,6 +80,9 @@ def _(
         ((2, layout.slots, size, size), torch.int32),
         ((2, edges if size else 0), torch.int64),
         ((2, layout.slots, size // TILE, 2), torch.int32),
+        ((2, 0, 0), torch.int64),
+        ((2, 0), torch.int32),
+        ((2, 0, 0), torch.int64),
     ]
     return [edge_index.new_empty(shape, dtype=dtype) for shape, dtype in shapes]
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_rgmp.ops.routes import Layout, check_range, check_shapes, route
+from torch_rgmp.ops.shared_sums import find_shared_sums, no_shared_sums
 
 CHUNK = 32  # edges in each of the pieces that a hub is cut into on CUDA
 TILE = 64  # rows of the adjacency matrix that one program multiplies on CUDA
@@ -30,6 +31,9 @@ class Segments(NamedTuple):
     adjacency: Tensor  # [2, S, P, P], the number of edges
     cells: Tensor  # [2, E], each edge's place in a side of `adjacency`; past its end for a loop
     spans: Tensor  # [2, S, P // TILE, 2], the first and the end of each row tile's used columns
+    shared_ptr: Tensor  # these three are as in `SharedSums`
+    shared_neighbour: Tensor
+    shared_parent: Tensor
     layout: Layout | None = None  # not known inside an operator
 
     @property
@@ -99,5 +103,14 @@ def build_segments(
         *routes,
         torch.where(whole, runs[..., 0] // max(1, size), -1).int(),
         *_matrices(slot, ends, slots, padded_size(layout, len(slot)) if padded is None else padded),
+        *no_shared_sums(edge_index.device),
         layout,
+    )
+
+
+def with_shared_sums(segments: Segments, layout: Layout) -> Segments:
+    """`segments` for a graph that will serve many calls, which repays the search for sums."""
+    shared = find_shared_sums(segments.ptr, segments.neighbour, layout.slots, layout.num_nodes)
+    return segments._replace(
+        shared_ptr=shared.ptr, shared_neighbour=shared.neighbour, shared_parent=shared.parent
     )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_rgmp.ops.cpu.compiler import helper
-from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.launch import launch, piece_count
 from torch_rgmp.ops.cpu.matmul import ZERO, matmul
 from torch_rgmp.ops.cpu.simd import (
     LANES,
@@ -59,13 +59,13 @@ def _pack(keys: Any, values: Any, source: Any, real: Any, sizes: Any) -> int:
     return count
 
 
-def _forward(worker: int, workers: int, args: Any) -> None:
+def _forward(piece: int, pieces: int, args: Any) -> None:
     query, key_value, real, bias, out, softmax, scratch = args[0][:7]
     batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][7:]
-    head, keys = width // heads, scratch + worker * _BUFFERS * room
+    head, keys = width // heads, scratch + piece * _BUFFERS * room
     values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
     nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
-    first_task, last_task = share(batch * heads, worker, workers)
+    first_task, last_task = share(batch * heads, piece, pieces)
     for task in range(first_task, last_task):
         sample, column = task // heads, task % heads * head
         source = key_value + ((sample * tokens + 1) * kv_stride - 2 * width + column)
@@ -107,10 +107,10 @@ def _forward(worker: int, workers: int, args: Any) -> None:
                     store(into + j, load(block + (i * head + j)) * lanes[i])
 
 
-def _backward(worker: int, workers: int, args: Any) -> None:
+def _backward(piece: int, pieces: int, args: Any) -> None:
     grad, query, key_value, real, bias, out, softmax, grad_q, grad_kv, scratch = args[0][:10]
     batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][10:]
-    head, keys = width // heads, scratch + worker * _BUFFERS * room
+    head, keys = width // heads, scratch + piece * _BUFFERS * room
     values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
     slopes, to_keys, to_values, means = (
         keys + 5 * room,
@@ -119,7 +119,7 @@ def _backward(worker: int, workers: int, args: Any) -> None:
         keys + 8 * room,
     )
     nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
-    first_task, last_task = share(batch * heads, worker, workers)
+    first_task, last_task = share(batch * heads, piece, pieces)
     for task in range(first_task, last_task):
         sample, column = task // heads, task % heads * head
         offset, flags = (
@@ -194,7 +194,7 @@ def _backward(worker: int, workers: int, args: Any) -> None:
 def _arguments(
     query: Tensor, key_value: Tensor | None, allowed: Tensor | None, heads: int, scale: float
 ) -> tuple[tuple[Tensor, ...], Tensor, tuple[Any, ...]]:
-    """The inputs, each worker's buffers and the sizes, as both kernels take them."""
+    """The inputs, each piece's buffers and the sizes, as both kernels take them."""
     source = query if key_value is None else key_value
     (batch, size, _), tokens = query.shape, source.size(1)
     width = query.size(2) // 3 if key_value is None else query.size(2)
@@ -206,8 +206,8 @@ def _arguments(
     elif allowed is not None:
         real.copy_(allowed)
     bias = bias.unflatten(0, (-1, LANES)).mT.contiguous()  # [query blocks, keys, LANES]
-    workers = worker_count(3 * batch * size * tokens * width)
-    scratch = query.new_empty(workers, _BUFFERS, max(tokens + 1, LANES) * width // heads)
+    pieces = piece_count(3 * batch * size * tokens * width)
+    scratch = query.new_empty(pieces, _BUFFERS, max(tokens + 1, LANES) * width // heads)
     sizes = batch, size, tokens, width, heads, query.size(2), source.size(2), masked
     return (query, source, real, bias), scratch, (*sizes, scratch.size(2), scale)
 
@@ -223,7 +223,7 @@ def forward(
     batch, size, _, width = sizes[:4]
     out = query.new_empty(batch, size, width)
     softmax = query.new_empty(batch, heads, -(-size // LANES), 2, LANES)
-    launch(_forward, len(scratch), *inputs, out, softmax, scratch, *sizes)
+    launch(_forward, len(scratch), (*inputs, out, softmax, scratch, *sizes))
     return out, [out, softmax]
 
 
@@ -234,5 +234,7 @@ def backward(
     inputs, scratch, sizes = _arguments(query, key_value, *options)
     grad_query = torch.empty_like(query)
     grad_source = grad_query if key_value is None else torch.empty_like(key_value)
-    launch(_backward, len(scratch), grad, *inputs, *saved, grad_query, grad_source, scratch, *sizes)
+    launch(
+        _backward, len(scratch), (grad, *inputs, *saved, grad_query, grad_source, scratch, *sizes)
+    )
     return grad_query, None if key_value is None else grad_source

@@ -11,7 +11,13 @@ from numba.core import event
 
 # Kernels call these, and Python never does, so they need no wrappers.
 _UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper = numba.njit(error_model="numpy", **_UNWRAPPED)
+helper = numba.njit(error_model="numpy", forceinline=True, **_UNWRAPPED)
+
+
+def check_enabled() -> None:
+    """Refuse to go on with numba switched off: the kernels are no Python that could run."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise RuntimeError("the CPU kernels need numba's compiler, but NUMBA_DISABLE_JIT is set")
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.launch import launch, piece_count
 from torch_rgmp.ops.cpu.simd import (
     LANES,
     keep,
@@ -26,16 +26,16 @@ from torch_rgmp.ops.cpu.simd import (
 _ROWS = 8
 
 
-def _draw(worker: int, workers: int, args: Any) -> None:
+def _draw(piece: int, pieces: int, args: Any) -> None:
     _, kept, words, key, cut = args[0]
-    start, stop = share(words, worker, workers)
+    start, stop = share(words, piece, pieces)
     for word in range(start, stop):
         kept[word] = random_bits(word * LANES, key, cut)
 
 
-def _forward(worker: int, workers: int, args: Any) -> None:
+def _forward(piece: int, pieces: int, args: Any) -> None:
     x, residual, weight, bias, kept, out, stats, rows, width, with_residual, boost, eps = args[0]
-    start, stop = share(rows, worker, workers)
+    start, stop = share(rows, piece, pieces)
     for top in range(start, stop, _ROWS):
         end = smaller(stop, top + _ROWS)
         for row in range(top, end):
@@ -61,12 +61,12 @@ def _forward(worker: int, workers: int, args: Any) -> None:
                 )
 
 
-def _backward(worker: int, workers: int, args: Any) -> None:
+def _backward(piece: int, pieces: int, args: Any) -> None:
     grad, x, residual, weight, kept, stats, grad_x, grad_residual, grad_affine = args[0][:9]
     rows, width, with_residual, boost = args[0][9:]
-    to_weight = grad_affine + worker * 2 * width
+    to_weight = grad_affine + piece * 2 * width
     to_bias = to_weight + width
-    start, stop = share(rows, worker, workers)
+    start, stop = share(rows, piece, pieces)
     for row in range(start, stop):
         first, mean, factor = row * width, stats[2 * row], stats[2 * row + 1]
         sums = dots = splat(x, 0)
@@ -98,7 +98,7 @@ def draw_mask(x: Tensor, rate: float) -> Tensor:
     if not rate:
         return kept.fill_(-1)
     key, cut = int(torch.randint(2**32, (), device="cpu")), int(rate * 2**32)
-    launch(_draw, worker_count(x.numel()), x.new_empty(0).float(), kept, len(kept), key, cut)
+    launch(_draw, piece_count(x.numel()), (x.new_empty(0).float(), kept, len(kept), key, cut))
     return kept
 
 
@@ -116,7 +116,7 @@ def forward(
     stats = x.new_empty(rows, 2)  # each row's mean and inverse spread
     tensors = x, x if residual is None else residual, weight, bias, kept, out, stats
     options = residual is not None, 1 / (1 - rate), float(eps)
-    launch(_forward, worker_count(16 * x.numel()), *tensors, rows, len(weight), *options)
+    launch(_forward, piece_count(16 * x.numel()), (*tensors, rows, len(weight), *options))
     return out, [stats]
 
 
@@ -132,10 +132,10 @@ def backward(
     eps: float,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `x`, `residual`, `weight` and `bias`."""
-    workers, (stats,) = worker_count(16 * x.numel()), saved
-    grad_x, affine = torch.empty_like(x), x.new_zeros(workers, 2, len(weight))
+    pieces, (stats,) = piece_count(16 * x.numel()), saved
+    grad_x, affine = torch.empty_like(x), x.new_zeros(pieces, 2, len(weight))
     grad_residual = grad_x if residual is None else torch.empty_like(x)
     inputs = grad, x, x if residual is None else residual, weight, kept, stats
     options = len(stats), len(weight), residual is not None, 1 / (1 - rate)
-    launch(_backward, workers, *inputs, grad_x, grad_residual, affine, *options)
+    launch(_backward, pieces, (*inputs, grad_x, grad_residual, affine, *options))
     return grad_x, None if residual is None else grad_residual, *affine.sum(0)

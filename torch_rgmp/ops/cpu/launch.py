@@ -1,4 +1,9 @@
-"""Running a numba kernel on as many threads as torch uses."""
+"""Running a numba kernel on as many threads as torch uses.
+
+The work is cut into pieces, and each thread takes the next piece when it is free, so that a slow
+or busy core holds up no other. What a piece computes does not depend on who takes it, and results
+repeat.
+"""
 
 import ctypes
 import math
@@ -28,13 +33,27 @@ _pool = threading.Lock()
 
 # Waking the other threads costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 1 << 19
+# A further piece has its own partial sums and a cold buffer, which this many multiply-adds repay.
+_WORK_PER_PIECE = 1 << 24
+_MOST_PIECES_PER_THREAD = 4
+
+_NUMBER_TYPES = {float: types.float64, int: types.int64, bool: types.int64}
 
 _spare: deque[np.ndarray] = deque(maxlen=1)
 
 
-def worker_count(work: int) -> int:
-    """How many threads to use for `work` multiply-adds."""
+def thread_count(work: int) -> int:
+    """How many threads pay for `work` multiply-adds."""
     return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))
+
+
+def piece_count(work: int) -> int:
+    """How many pieces to cut `work` multiply-adds into: the same number for each thread."""
+    threads = thread_count(work)
+    if threads == 1:
+        return 1
+    pieces_per_thread = work // (threads * _WORK_PER_PIECE)
+    return threads * max(1, min(pieces_per_thread, _MOST_PIECES_PER_THREAD))
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -60,7 +79,7 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 @intrinsic
-def _call(typing: Any, address: Any, worker: Any, workers: Any, args: Any) -> Any:
+def _call(typing: Any, address: Any, piece: Any, pieces: Any, args: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
@@ -68,55 +87,99 @@ def _call(typing: Any, address: Any, worker: Any, workers: Any, args: Any) -> An
     return types.none(*[types.intp] * 4), emit
 
 
-def _spread(address: int, workers: int, args: int) -> None:
-    for worker in numba.prange(workers):
-        _call(address, worker, workers, args)
+@intrinsic
+def _take_number(typing: Any, counter_address: Any) -> Any:
+    """The counter's value, which is raised by one in the same indivisible step."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integer = values[0].type
+        counter = builder.inttoptr(values[0], integer.as_pointer())
+        return builder.atomic_rmw("add", counter, integer(1), "monotonic")
+
+    return types.intp(types.intp), emit
+
+
+def _take_pieces(address: int, threads: int, pieces: int, counter: int, args: int) -> None:
+    for _ in numba.prange(threads):
+        piece = _take_number(counter)
+        while piece < pieces:
+            _call(address, piece, pieces, args)
+            piece = _take_number(counter)
 
 
 @cache
-def _spreader() -> Any:
+def _parallel_loop() -> Any:
     """One parallel loop serves all kernels, since each such loop takes a second to compile."""
-    return compile_function(_spread, types.none(*[types.intp] * 3), parallel=True)
+    return compile_function(_take_pieces, types.none(*[types.intp] * 5), parallel=True)
+
+
+def _flatten(args: tuple[Any, ...], values: list[float]) -> tuple[Any, ...]:
+    """Append the numbers and addresses in `args` to `values`, and describe their types."""
+    kinds: list[Any] = [type(args)]
+    for value in args:
+        if isinstance(value, Tensor):
+            if not (value.is_cpu and value.is_contiguous()):
+                raise ValueError(
+                    "a CPU kernel was given a tensor that is not contiguous CPU memory"
+                )
+            kinds.append(value.dtype)
+            values.append(value.data_ptr())
+        elif isinstance(value, tuple):
+            kinds.append(_flatten(value, values))
+        else:
+            kinds.append(type(value))
+            values.append(value)
+    return tuple(kinds)
+
+
+def _numba_type(kind: Any) -> Any:
+    """The type for what `_flatten` describes. Every member takes 8 bytes."""
+    if isinstance(kind, torch.dtype):
+        return types.CPointer(getattr(types, str(kind).removeprefix("torch.")))
+    if not isinstance(kind, tuple):
+        return _NUMBER_TYPES[kind]
+    container, *members = kind
+    return types.BaseTuple.from_types([_numba_type(member) for member in members], container)
 
 
 @cache
-def _compiled(kernel: Kernel, kinds: tuple[Any, ...]) -> tuple[Any, Any, struct.Struct]:
-    """The kernel for arguments of these types, a way to call it, and their layout in memory."""
-    fields: list[Any] = [
-        types.CPointer(getattr(types, str(kind).removeprefix("torch.")))
-        if isinstance(kind, torch.dtype)
-        else {float: types.float64, int: types.int64, bool: types.int64}[kind]
-        for kind in kinds
-    ]
-    matmul.link(fields[0].dtype)
-    signature = types.none(types.intp, types.intp, types.CPointer(types.Tuple(fields)))
+def _compiled(kernel: Kernel, kinds: tuple[Any, ...]) -> tuple[Any, Callable[..., None]]:
+    """The kernel for arguments of these kinds, and a way to call it."""
+    arguments = _numba_type(kinds)
+    matmul.link(arguments[0].dtype)
+    signature = types.none(types.intp, types.intp, types.CPointer(arguments))
     function = compile_function(kernel, signature)
-    call = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 3)(function.address)
-    return function, call, struct.Struct("".join("d" if k is float else "q" for k in kinds))
+    return function, ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 3)(function.address)
 
 
-def launch(kernel: Kernel, workers: int, *args: Tensor | float) -> None:
-    """Run `kernel(worker, workers, args)` for each worker; it finds a tuple at `args[0]`.
+def launch(kernel: Kernel, pieces: int, args: tuple[Any, ...]) -> None:
+    """Run `kernel(piece, pieces, pointer)` for each piece; it finds `args` at `pointer[0]`.
 
-    A tensor arrives as a pointer, and the first sets the precision of `matmul`. One worker never
-    touches the thread pool, which keeps the kernels usable in forked data-loader processes.
+    `args` is a plain or named tuple of tensors, numbers and further tuples. A tensor arrives as a
+    pointer, and the first sets the precision of `matmul`. One piece never touches the thread pool,
+    which keeps the kernels usable in forked data-loader processes.
     """
-    if not all(a.is_cpu and a.is_contiguous() for a in args if isinstance(a, Tensor)):
-        raise ValueError("a CPU kernel was given a tensor that is not contiguous CPU memory")
-    kinds: Any = tuple(a.dtype if isinstance(a, Tensor) else type(a) for a in args)
-    function, call, layout = _compiled(kernel, kinds)
-    packed = (ctypes.c_int64 * len(args))()
-    layout.pack_into(packed, 0, *(a.data_ptr() if isinstance(a, Tensor) else a for a in args))
-    if workers == 1:
+    values: list[float] = []
+    function, call = _compiled(kernel, _flatten(args, values))
+    layout = "".join(["d" if isinstance(value, float) else "q" for value in values])
+    packed = (ctypes.c_int64 * len(values))()
+    struct.pack_into(layout, packed, 0, *values)
+    if pieces == 1:
         call(0, 1, ctypes.addressof(packed))
-        return
+    else:
+        _launch_on_threads(function.address, pieces, ctypes.addressof(packed))
+
+
+def _launch_on_threads(address: int, pieces: int, args: int) -> None:
+    counter = ctypes.c_ssize_t(0)
     with _pool:
-        threads, before = torch.get_num_threads(), numba.get_num_threads()
-        most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        numba.set_num_threads(min(threads, most))
+        torch_threads = torch.get_num_threads()
+        numba_threads = numba.get_num_threads()
+        threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+        numba.set_num_threads(threads)
         try:
-            _spreader().ctypes(function.address, workers, ctypes.addressof(packed))
+            _parallel_loop().ctypes(address, threads, pieces, ctypes.addressof(counter), args)
         finally:
-            numba.set_num_threads(before)
-            if torch.get_num_threads() != threads:  # the two can share one OpenMP runtime
-                torch.set_num_threads(threads)
+            numba.set_num_threads(numba_threads)
+            if torch.get_num_threads() != torch_threads:  # the two can share one OpenMP runtime
+                torch.set_num_threads(torch_threads)

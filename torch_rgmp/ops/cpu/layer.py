@@ -7,222 +7,262 @@ intermediate reaches main memory.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_rgmp.ops.cpu.compiler import helper
-from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.launch import launch, piece_count, thread_count
 from torch_rgmp.ops.cpu.matmul import ZERO, matmul
-from torch_rgmp.ops.cpu.simd import (
-    LANES,
-    keep,
-    load,
-    positive,
-    prefetch,
-    share,
-    smaller,
-    splat,
-    store,
-    total,
-)
-from torch_rgmp.ops.cpu.twins import find_twins
+from torch_rgmp.ops.cpu.neighbours import TILE, Walk, make_walk, sum_shared, sum_tile
+from torch_rgmp.ops.cpu.simd import LANES, keep, load, positive, share, smaller, splat, store, total
+from torch_rgmp.ops.cpu.twins import next_twin
 from torch_rgmp.ops.segments import Segments
 
-_TILE = 48
-_TWIN_BATCH, _TWIN_NODES = 16, 64  # with fewer of either, looking for twins does not pay
-_AHEAD = 12  # edges between a row's prefetch and its use
-_CACHED = 1 << 16  # entries of a sample that the second-level cache holds without prefetching
+_SAMPLES_PER_THREAD = 8  # from this many on, an uneven share of whole samples costs little
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    num_nodes: int
+    d_in: int
+    d_out: int
+    slots: int
+    parts: int  # ranges of nodes in each sample; a task is one range of one sample
+
+
+class _Buffers(NamedTuple):
+    """What each piece works in."""
+
+    tiles: Any  # [pieces, 3, tile_size]
+    tile_size: int
+    nodes: Any  # [pieces, TILE], the node of each row of a tile
+    partials: Any  # [pieces, partials_size]; see `neighbours.sum_shared`
+    partials_size: int
+
+
+class _Forward(NamedTuple):
+    x: Any  # [B, L, d_in]
+    weights: Any  # [S + 1, d_in, d_out]
+    signs: Any  # [S]
+    out: Any  # [B, L, d_out]
+    gates: Any  # [B, S, L, d_out / LANES]
+    walk: Walk
+    sizes: _Sizes
+    buffers: _Buffers
+
+
+class _Backward(NamedTuple):
+    grad: Any  # [B, L, d_out]
+    gates: Any
+    x: Any
+    transposed: Any  # [S + 1, d_out, d_in]
+    by_target: Any  # [S * L + 1], the forward pass's `ptr`
+    grad_x: Any
+    grad_weights: Any  # [pieces, S + 1, d_in, d_out]
+    gated: Any  # [pieces, L, d_out], one slot's share of one sample's `grad`
+    walk: Walk
+    sizes: _Sizes
+    buffers: _Buffers
 
 
 @helper
-def _sum_tile(tile: Any, nodes: Any, rows: Any, width: int, csr: Any, node: int, stop: int) -> Any:
-    """Sum `rows` over the next non-empty segments; return their number and the node to go on at."""
-    ptr, neighbour, scale, twins, fetch_until = csr
-    count = 0
-    while node < stop and count < _TILE:
-        first, last = ptr[node], ptr[node + 1]
-        if first < last and not twins[node] & 1:
-            into, j = tile + count * width, 0
-            while j + 4 * LANES <= width:
-                a = b = c = d = splat(rows, 0)
-                if last < fetch_until and last - first <= _AHEAD:  # long ones need no help
-                    for edge in range(first + _AHEAD, last + _AHEAD):
-                        row = rows + (neighbour[edge] * width + j)
-                        for part in range(4):
-                            prefetch(row + part * LANES)
-                for edge in range(first, last):
-                    row, factor = rows + (neighbour[edge] * width + j), scale[edge]
-                    a = a + load(row) * factor
-                    b = b + load(row + LANES) * factor
-                    c = c + load(row + 2 * LANES) * factor
-                    d = d + load(row + 3 * LANES) * factor
-                store(into + j, a)
-                store(into + (j + LANES), b)
-                store(into + (j + 2 * LANES), c)
-                store(into + (j + 3 * LANES), d)
-                j += 4 * LANES
-            while j < width:
-                a = splat(rows, 0)
-                for edge in range(first, last):
-                    a = a + load(rows + (neighbour[edge] * width + j)) * scale[edge]
-                store(into + j, a)
-                j += LANES
-            nodes[count] = node
-            count += 1
-        node += 1
-    return count, node
+def _clear(memory: Any, count: int) -> None:
+    for at in range(count):
+        memory[at] = 0
 
 
 @helper
-def _fetch_from(slot: int, slots: int, node: int, num_nodes: int, large: int) -> int:
-    """Which row to prefetch from: the next ones, or if samples are small, of the next sample."""
-    return node if large else num_nodes + (slot * num_nodes + node - _TILE) // slots
+def _row_to_fetch(walk: Walk, slots: int, slot: int, node: int) -> int:
+    """Where to prefetch from: the next rows, or if samples are small, the next sample's."""
+    if walk.fetch_until:
+        return node
+    return walk.num_nodes + (slot * walk.num_nodes + node - TILE) // slots
 
 
-def _forward(worker: int, workers: int, args: Any) -> None:
-    x, weights, scale, ptr, neighbour, twins, signs, out, gates, tiles, nodes = args[0][:11]
-    batch, num_nodes, d_in, d_out, slots, fetch_until, parts, tile_size = args[0][11:]
-    sums, nodes = tiles + worker * 3 * tile_size, nodes + worker * _TILE
-    products, strides = sums + tile_size, (d_out, ZERO, d_in, 1, d_out)
-    first_task, last_task = share(batch * parts, worker, workers)
+def _forward(piece: int, pieces: int, pointer: Any) -> None:
+    x, weights, signs, out, gates, walk, sizes, buffers = pointer[0]
+    batch, num_nodes, d_in, d_out, slots, parts = sizes
+    sums = buffers.tiles + piece * 3 * buffers.tile_size
+    products = sums + buffers.tile_size
+    nodes = buffers.nodes + piece * TILE
+    partials = buffers.partials + piece * buffers.partials_size
+    _clear(partials, d_in)
+    words = d_out // LANES  # of one node's gates
+    strides = (d_out, ZERO, d_in, 1, d_out)
+
+    first_task, last_task = share(batch * parts, piece, pieces)
     for task in range(first_task, last_task):
         sample = task // parts
         start, stop = share(num_nodes, task % parts, parts)
-        rows, result = x + sample * num_nodes * d_in, out + sample * num_nodes * d_out
-        into, root = result + start * d_out, weights + slots * d_in * d_out
-        matmul(
-            into,
-            into,
-            rows + start * d_in,
-            root,
-            (stop - start, d_out, d_in),
-            strides,
-            (into, rows + start * d_in),
-        )
+        rows = x + sample * num_nodes * d_in
+        result = out + sample * num_nodes * d_out
+
+        root = weights + slots * d_in * d_out
+        for node in range(start, stop, TILE):
+            count = smaller(TILE, stop - node)
+            into = result + node * d_out
+            block = rows + node * d_in
+            ahead = (into + count * d_out, block + count * d_in)
+            matmul(into, into, block, root, (count, d_out, d_in), strides, ahead)
+
         for slot in range(slots):
-            alike = twins + slot * num_nodes
-            csr = (ptr + slot * num_nodes, neighbour, scale, alike, fetch_until)
             matrix = weights + slot * d_in * d_out
-            bits = gates + (sample * slots + slot) * num_nodes * (d_out // LANES)
-            sign, always = splat(rows, signs[slot]), 0 if signs[slot] else 0xFFFF
+            twins = walk.twins + slot * num_nodes
+            bits = gates + (sample * slots + slot) * num_nodes * words
+            _clear(bits + start * words, (stop - start) * words)
+            sign = splat(rows, signs[slot])
+            always_open = 0 if signs[slot] else 0xFFFF
+            if walk.shared:
+                sum_shared(partials, rows, d_in, walk, slot)
             node = start
             while node < stop:
-                count, node = _sum_tile(sums, nodes, rows, d_in, csr, node, stop)
-                at = _fetch_from(slot, slots, node, num_nodes, fetch_until)
-                ahead = (result + at * d_out, rows + at * d_in)
+                count, node = sum_tile(sums, nodes, partials, rows, d_in, walk, slot, node, stop)
+                later = _row_to_fetch(walk, slots, slot, node)
+                ahead = (result + later * d_out, rows + later * d_in)
                 matmul(products, products, sums, matrix, (count, d_out, d_in), strides, ahead)
                 for i in range(count):
-                    member = nodes[i]
-                    while member >= 0:
+                    target = nodes[i]
+                    while target >= 0:
                         for j in range(0, d_out, LANES):
-                            at, value = member * d_out + j, load(products + (i * d_out + j))
-                            gate = positive(value * sign) | always
+                            at = target * d_out + j
+                            value = load(products + (i * d_out + j))
+                            gate = positive(value * sign) | always_open
                             bits[at >> 4] = gate
                             store(result + at, load(result + at) + keep(value, gate))
-                        member = alike[member] >> 1 if alike[member] > 1 else -1
+                        target = next_twin(twins[target])
 
 
-def _backward(worker: int, workers: int, args: Any) -> None:
-    grad, gates, x, transposed, scale, ptr, neighbour, twins, grad_x, grad_weights = args[0][:10]
-    gated, tiles, nodes = args[0][10:13]
-    batch, num_nodes, d_in, d_out, slots, fetch_until, parts, tile_size = args[0][13:]
-    sums, nodes = tiles + worker * 3 * tile_size, nodes + worker * _TILE
-    inputs, products, size = sums + tile_size, sums + 2 * tile_size, d_in * d_out
-    gated = gated + worker * num_nodes * d_out
-    grad_weights = grad_weights + worker * (slots + 1) * size
-    to_input, to_weights = (d_in, ZERO, d_out, 1, d_in), (d_out, d_out, 1, d_in, d_out)
-    first_task, last_task = share(batch * parts, worker, workers)
+def _backward(piece: int, pieces: int, pointer: Any) -> None:
+    args = pointer[0]
+    walk = args.walk
+    buffers = args.buffers
+    batch, num_nodes, d_in, d_out, slots, parts = args.sizes
+    sums = buffers.tiles + piece * 3 * buffers.tile_size
+    inputs = sums + buffers.tile_size
+    products = inputs + buffers.tile_size
+    nodes = buffers.nodes + piece * TILE
+    partials = buffers.partials + piece * buffers.partials_size
+    gated = args.gated + piece * num_nodes * d_out
+    matrix_size = d_in * d_out
+    grad_weights = args.grad_weights + piece * (slots + 1) * matrix_size
+    _clear(grad_weights, (slots + 1) * matrix_size)
+    _clear(partials, d_out)
+    to_input = (d_in, ZERO, d_out, 1, d_in)
+    to_weights = (d_out, d_out, 1, d_in, d_out)
+
+    first_task, last_task = share(batch * parts, piece, pieces)
     for task in range(first_task, last_task):
         sample = task // parts
         start, stop = share(num_nodes, task % parts, parts)
-        rows, result = x + sample * num_nodes * d_in, grad_x + sample * num_nodes * d_in
-        upstream = grad + sample * num_nodes * d_out
-        back, into = transposed + slots * size, grad_weights + slots * size
-        for node in range(start, stop, _TILE):
-            count, block = smaller(_TILE, stop - node), upstream + node * d_out
-            ahead = (rows + node * d_in, block + count * d_out)
-            matmul(result + node * d_in, result, block, back, (count, d_in, d_out), to_input, ahead)
-            ahead = (result + (node + count) * d_in, rows + (node + count) * d_in)
-            matmul(into, into, rows + node * d_in, block, (d_in, d_out, count), to_weights, ahead)
+        rows = args.x + sample * num_nodes * d_in
+        upstream = args.grad + sample * num_nodes * d_out
+        result = args.grad_x + sample * num_nodes * d_in
+
+        root = args.transposed + slots * matrix_size
+        grad_root = grad_weights + slots * matrix_size
+        for node in range(start, stop, TILE):
+            count = smaller(TILE, stop - node)
+            block = upstream + node * d_out
+            into = result + node * d_in
+            states = rows + node * d_in
+            ahead = (states, block + count * d_out)
+            matmul(into, into, block, root, (count, d_in, d_out), to_input, ahead)
+            ahead = (into + count * d_in, states + count * d_in)
+            matmul(grad_root, grad_root, states, block, (d_in, d_out, count), to_weights, ahead)
+
         for slot in range(slots):
-            by_target = ptr + slot * num_nodes
-            bits = gates + (sample * slots + slot) * num_nodes * (d_out // LANES)
+            matrix = args.transposed + slot * matrix_size
+            grad_matrix = grad_weights + slot * matrix_size
+            twins = walk.twins + slot * num_nodes
+            by_target = args.by_target + slot * num_nodes
+            bits = args.gates + (sample * slots + slot) * num_nodes * (d_out // LANES)
             for node in range(num_nodes):
                 if by_target[node] < by_target[node + 1]:
                     for at in range(node * d_out, (node + 1) * d_out, LANES):
                         store(gated + at, keep(load(upstream + at), bits[at >> 4]))
-            alike = twins + slot * num_nodes
-            csr = (by_target + (slots * num_nodes + 1), neighbour, scale, alike, fetch_until)
-            back, into = transposed + slot * size, grad_weights + slot * size
+            if walk.shared:
+                sum_shared(partials, gated, d_out, walk, slot)
             node = start
             while node < stop:
-                count, node = _sum_tile(sums, nodes, gated, d_out, csr, node, stop)
-                at = _fetch_from(slot, slots, node, num_nodes, fetch_until)
-                ahead = (result + at * d_in, rows + at * d_in)
-                matmul(products, products, sums, back, (count, d_in, d_out), to_input, ahead)
+                first = node
+                count, node = sum_tile(sums, nodes, partials, gated, d_out, walk, slot, node, stop)
+                ahead = (result + first * d_in, rows + first * d_in)
+                matmul(products, products, sums, matrix, (count, d_in, d_out), to_input, ahead)
+                # Twins share a row of `sums`, so their states add up in one row of `inputs`.
                 for i in range(count):
-                    first = nodes[i] * d_in
+                    source = nodes[i]
                     for j in range(0, d_in, LANES):
-                        at, here = first + j, i * d_in + j
+                        at = source * d_in + j
+                        here = i * d_in + j
                         store(result + at, load(result + at) + load(products + here))
                         store(inputs + here, load(rows + at))
-                    member = alike[nodes[i]] >> 1
-                    while member:
+                    source = next_twin(twins[source])
+                    while source >= 0:
                         for j in range(0, d_in, LANES):
-                            at, here = member * d_in + j, i * d_in + j
+                            at = source * d_in + j
+                            here = i * d_in + j
                             store(result + at, load(result + at) + load(products + here))
                             store(inputs + here, load(inputs + here) + load(rows + at))
-                        member = alike[member] >> 1
-                if not fetch_until:
-                    ahead = (upstream + at * d_out, upstream + at * d_out)
-                matmul(into, into, inputs, sums, (d_in, d_out, count), to_weights, ahead)
+                        source = next_twin(twins[source])
+                later = _row_to_fetch(walk, slots, slot, node)
+                ahead = (upstream + later * d_out, rows + later * d_in)
+                shape = (d_in, d_out, count)
+                matmul(grad_matrix, grad_matrix, inputs, sums, shape, to_weights, ahead)
 
 
-def _edge_dots(worker: int, workers: int, args: Any) -> None:
+def _edge_dots(piece: int, pieces: int, pointer: Any) -> None:
     """Add up each edge's message, dotted with its target's gated gradient."""
-    grad, gates, x, weights, ptr, neighbour, dots, messages = args[0][:8]
-    batch, num_nodes, d_in, d_out, slots, num_edges = args[0][8:]
-    dots, messages = dots + worker * num_edges, messages + worker * num_nodes * d_out
-    first_task, last_task = share(batch * slots, worker, workers)
+    grad, gates, x, weights, ptr, neighbour, all_dots, all_messages, sizes = pointer[0]
+    batch, num_nodes, d_in, d_out, slots, _ = sizes
+    dots = all_dots + piece * ptr[slots * num_nodes]
+    messages = all_messages + piece * num_nodes * d_out
+    shape = (num_nodes, d_out, d_in)
+    strides = (d_out, ZERO, d_in, 1, d_out)
+
+    first_task, last_task = share(batch * slots, piece, pieces)
     for task in range(first_task, last_task):
-        sample, slot = task // slots, task % slots
-        rows, matrix = x + sample * num_nodes * d_in, weights + slot * d_in * d_out
-        shape, strides = (num_nodes, d_out, d_in), (d_out, ZERO, d_in, 1, d_out)
-        matmul(messages, messages, rows, matrix, shape, strides, (messages, rows))
-        upstream, starts = grad + sample * num_nodes * d_out, ptr + slot * num_nodes
+        sample = task // slots
+        slot = task % slots
+        rows = x + sample * num_nodes * d_in
+        upstream = grad + sample * num_nodes * d_out
+        matrix = weights + slot * d_in * d_out
+        matmul(messages, messages, rows, matrix, shape, strides, (upstream, rows))
+        starts = ptr + slot * num_nodes
         bits = gates + task * num_nodes * (d_out // LANES)
         for node in range(num_nodes):
             for edge in range(starts[node], starts[node + 1]):
-                message, dot = messages + neighbour[edge] * d_out, splat(grad, 0)
+                message = messages + neighbour[edge] * d_out
+                dot = splat(grad, 0)
                 for j in range(0, d_out, LANES):
                     at = node * d_out + j
                     dot = dot + load(message + j) * keep(load(upstream + at), bits[at >> 4])
                 dots[edge] += total(dot)
 
 
-def _workspace(x: Tensor, weights: Tensor, num_edges: int) -> tuple[Tensor, Tensor, list[int]]:
-    """Each worker's tiles and node list, and the sizes that end both kernels' arguments."""
-    (batch, num_nodes, d_in), slots, d_out = x.shape, len(weights) - 1, weights.size(2)
-    workers = worker_count(batch * (num_nodes * weights.numel() + num_edges * d_in))
-    parts = 1 if batch % workers == 0 or batch >= 8 * workers else workers  # node ranges a sample
-    tiles = x.new_empty(workers, 3, _TILE * max(d_in, d_out))
-    fetch_until = max(1, num_edges - _AHEAD) if num_nodes * d_in > _CACHED else 0
-    sizes = [batch, num_nodes, d_in, d_out, slots, fetch_until, parts, tiles.size(2)]
-    return tiles, x.new_empty(workers, _TILE, dtype=torch.int64), sizes
+def _divide(x: Tensor, weights: Tensor, segments: Segments) -> tuple[int, _Sizes]:
+    """The number of pieces, and the sizes of their tasks."""
+    batch, num_nodes, d_in = x.shape
+    work = batch * (num_nodes * weights.numel() + segments.num_edges * d_in)
+    threads = thread_count(work)
+    parts = threads
+    if batch % threads == 0 or batch >= _SAMPLES_PER_THREAD * threads:
+        parts = 1
+    pieces = min(piece_count(work), max(1, batch * parts))
+    return pieces, _Sizes(batch, num_nodes, d_in, weights.size(2), len(weights) - 1, parts)
 
 
-def _side(
-    x: Tensor, scale: Tensor | None, segments: Segments, side: int, sizes: list[int]
-) -> tuple[Tensor, ...]:
-    """The sorted weights, pointers, neighbours and twins that one pass walks."""
-    (batch, num_nodes, _, _, slots, _, parts, _), order = sizes, segments.order[side]
-    scale = x.new_ones(len(order)) if scale is None else scale.index_select(0, order)
-    neighbour, twins = segments.neighbour[side], x.new_zeros(slots, num_nodes, dtype=torch.int32)
-    if batch >= _TWIN_BATCH and num_nodes >= _TWIN_NODES and parts == 1:  # twins span a sample
-        find_twins(scale, segments.ptr[side], neighbour, twins)
-    return scale, segments.ptr, neighbour, twins
+def _buffers(x: Tensor, pieces: int, sizes: _Sizes, walk: Walk) -> _Buffers:
+    width = max(sizes.d_in, sizes.d_out)
+    partials = x.new_empty(pieces, sizes.num_nodes if walk.shared else 1, width)
+    return _Buffers(
+        tiles=x.new_empty(pieces, 3, TILE * width),
+        tile_size=TILE * width,
+        nodes=x.new_empty(pieces, TILE, dtype=torch.int64),
+        partials=partials,
+        partials_size=partials.stride(0),
+    )
 
 
 def forward(
@@ -235,10 +275,19 @@ def forward(
     gates: Tensor,
 ) -> None:
     """Fill `out` and `gates`; see `ops.fused`."""
-    tiles, nodes, sizes = _workspace(x, weights, segments.num_edges)
-    graph = _side(x, scale, segments, 0, sizes)
-    results = out, gates.zero_().view(torch.uint16), tiles, nodes
-    launch(_forward, len(tiles), x, weights, *graph, x.new_tensor(signs), *results, *sizes)
+    pieces, sizes = _divide(x, weights, segments)
+    walk = make_walk(x, scale, segments, side=0, whole_samples=sizes.parts == 1)
+    args = _Forward(
+        x=x,
+        weights=weights,
+        signs=x.new_tensor(signs),
+        out=out,
+        gates=gates.view(torch.uint16),
+        walk=walk,
+        sizes=sizes,
+        buffers=_buffers(x, pieces, sizes, walk),
+    )
+    launch(_forward, pieces, args)
 
 
 def backward(
@@ -250,23 +299,36 @@ def backward(
     segments: Segments,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `x` and `weights`; see `ops.fused`."""
-    tiles, nodes, sizes = _workspace(x, weights, segments.num_edges)
-    workers = len(tiles)
-    grad_x, grad_weights = torch.empty_like(x), x.new_zeros(workers, *weights.shape)
-    inputs = grad, gates.view(torch.uint16), x, weights.mT.contiguous()
-    graph = _side(x, scale, segments, 1, sizes)
-    scratch = x.new_empty(workers, *grad.shape[1:]), tiles, nodes
-    launch(_backward, workers, *inputs, *graph, grad_x, grad_weights, *scratch, *sizes)
-    return grad_x, grad_weights.sum(0)
+    pieces, sizes = _divide(x, weights, segments)
+    walk = make_walk(grad, scale, segments, side=1, whole_samples=sizes.parts == 1)
+    args = _Backward(
+        grad=grad,
+        gates=gates.view(torch.uint16),
+        x=x,
+        transposed=weights.mT.contiguous(),
+        by_target=segments.ptr[0],
+        grad_x=torch.empty_like(x),
+        grad_weights=x.new_empty(pieces, *weights.shape),
+        gated=x.new_empty(pieces, *grad.shape[1:]),
+        walk=walk,
+        sizes=sizes,
+        buffers=_buffers(x, pieces, sizes, walk),
+    )
+    launch(_backward, pieces, args)
+    return args.grad_x, args.grad_weights.sum(0)
 
 
 def scale_gradient(
     grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments
 ) -> Tensor:
     """The gradient of `scale`; see `ops.fused`."""
-    workers, order = worker_count(x.numel() * weights.size(2)), segments.order[0]
-    dots, messages = x.new_zeros(workers, len(order)), x.new_empty(workers, *grad.shape[1:])
-    inputs = grad, gates.view(torch.uint16), x, weights, segments.ptr, segments.neighbour[0]
-    sizes = *x.shape, grad.size(2), len(weights) - 1, len(order)
-    launch(_edge_dots, workers, *inputs, dots, messages, *sizes)
-    return x.new_empty(len(order)).index_copy_(0, order, dots.sum(0))
+    _, sizes = _divide(x, weights, segments)
+    pieces = thread_count(x.numel() * sizes.d_out)
+    counted = segments.order[0, : segments.ptr[0, -1]]  # all but the ignored loops
+    dots = x.new_zeros(pieces, len(counted))
+    messages = x.new_empty(pieces, *grad.shape[1:])
+    bits = gates.view(torch.uint16)
+    ptr = segments.ptr[0]
+    neighbour = segments.neighbour[0]
+    launch(_edge_dots, pieces, (grad, bits, x, weights, ptr, neighbour, dots, messages, sizes))
+    return x.new_zeros(segments.num_edges).index_copy_(0, counted, dots.sum(0))

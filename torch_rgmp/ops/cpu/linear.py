@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_rgmp.ops.cpu.launch import launch, worker_count
+from torch_rgmp.ops.cpu.launch import launch, piece_count
 from torch_rgmp.ops.cpu.matmul import ZERO, matmul
 from torch_rgmp.ops.cpu.simd import LANES, keep, load, positive, share, smaller, splat, store
 
 _TILE = 48
 
 
-def _forward(worker: int, workers: int, args: Any) -> None:
+def _forward(piece: int, pieces: int, args: Any) -> None:
     x, transposed, bias, out, rows, d_in, d_out, relu = args[0]
-    start, stop = share(rows, worker, workers)
+    start, stop = share(rows, piece, pieces)
     for row in range(start, stop, _TILE):
         count, into = smaller(_TILE, stop - row), out + row * d_out
         shape, strides = (count, d_out, d_in), (d_out, 0, d_in, 1, d_out)
@@ -36,14 +36,14 @@ def _forward(worker: int, workers: int, args: Any) -> None:
                 store(into + at, keep(value, positive(value)))
 
 
-def _backward(worker: int, workers: int, args: Any) -> None:
+def _backward(piece: int, pieces: int, args: Any) -> None:
     grad, x, weight, out, grad_x, grad_weight, grad_bias, tiles, rows, d_in, d_out, relu = args[0]
-    to_weight, to_bias = grad_weight + worker * d_out * d_in, grad_bias + worker * d_out
-    start, stop = share(rows, worker, workers)
+    to_weight, to_bias = grad_weight + piece * d_out * d_in, grad_bias + piece * d_out
+    start, stop = share(rows, piece, pieces)
     for row in range(start, stop, _TILE):
         count, block = smaller(_TILE, stop - row), grad + row * d_out
         if relu:
-            tile, activated = tiles + worker * _TILE * d_out, out + row * d_out
+            tile, activated = tiles + piece * _TILE * d_out, out + row * d_out
             for at in range(0, count * d_out, LANES):
                 store(tile + at, keep(load(block + at), positive(load(activated + at))))
             block = tile
@@ -78,7 +78,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> tuple[Tensor
     """`x @ weight.T + bias`, then ReLU if asked. Both widths are multiples of 16."""
     out, (d_out, d_in) = x.new_empty(*x.shape[:-1], len(weight)), weight.shape
     sizes = x.numel() // d_in, d_in, d_out, relu
-    launch(_forward, worker_count(x.numel() * d_out), x, weight.T.contiguous(), bias, out, *sizes)
+    launch(_forward, piece_count(x.numel() * d_out), (x, weight.T.contiguous(), bias, out, *sizes))
     return out, [out] if relu else []
 
 
@@ -86,9 +86,9 @@ def backward(
     grad: Tensor, saved: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor, relu: bool
 ) -> tuple[Tensor, ...]:
     """The gradients of `x`, `weight` and `bias`."""
-    (d_out, d_in), workers = weight.shape, worker_count(x.numel() * len(weight))
-    grad_x, grad_weight = torch.empty_like(x), x.new_zeros(workers, d_out, d_in)
-    grad_bias, tiles = x.new_zeros(workers, d_out), x.new_empty(workers, _TILE * d_out)
+    (d_out, d_in), pieces = weight.shape, piece_count(x.numel() * len(weight))
+    grad_x, grad_weight = torch.empty_like(x), x.new_zeros(pieces, d_out, d_in)
+    grad_bias, tiles = x.new_zeros(pieces, d_out), x.new_empty(pieces, _TILE * d_out)
     inputs, sizes = (grad, x, weight, saved[0] if relu else grad), (x.numel() // d_in, d_in, d_out)
-    launch(_backward, workers, *inputs, grad_x, grad_weight, grad_bias, tiles, *sizes, relu)
+    launch(_backward, pieces, (*inputs, grad_x, grad_weight, grad_bias, tiles, *sizes, relu))
     return grad_x, grad_weight.sum(0), grad_bias.sum(0)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_rgmp.ops.cpu.compiler import helper
-from torch_rgmp.ops.cpu.launch import allocate, launch, worker_count
+from torch_rgmp.ops.cpu.launch import allocate, launch, thread_count
 from torch_rgmp.ops.cpu.simd import LANES, load, prefetch, share, smaller, store
 
 # A batch's rows stay in the second-level cache at this width.
@@ -25,9 +25,9 @@ def _add(into: Any, source: Any, factor: float, count: int, ahead: Any) -> None:
         into[j] += source[j] * factor
 
 
-def _forward(worker: int, workers: int, args: Any) -> None:
+def _forward(piece: int, pieces: int, args: Any) -> None:
     weight, row, column, values, out, entries, width = args[0]
-    start, stop = share((width + LANES - 1) // LANES, worker, workers)
+    start, stop = share((width + LANES - 1) // LANES, piece, pieces)
     stop = smaller(width, stop * LANES)
     for left in range(start * LANES, stop, _COLUMNS):
         count = smaller(_COLUMNS, stop - left)
@@ -36,9 +36,9 @@ def _forward(worker: int, workers: int, args: Any) -> None:
             _add(out + (row[entry] * width + left), source, values[entry], count, source + width)
 
 
-def _backward(worker: int, workers: int, args: Any) -> None:
+def _backward(piece: int, pieces: int, args: Any) -> None:
     grad, row, column, values, grad_weight, entries, width, features = args[0]
-    start, stop = share((width + LANES - 1) // LANES, worker, workers)
+    start, stop = share((width + LANES - 1) // LANES, piece, pieces)
     stop = smaller(width, stop * LANES)
     for left in range(start * LANES, stop, _COLUMNS):
         count, entry = smaller(_COLUMNS, stop - left), 0
@@ -56,8 +56,8 @@ def forward(
 ) -> tuple[Tensor, list[Tensor]]:
     """`x @ weight`, from the entries of `x` sorted by column."""
     out = weight.new_zeros(num_rows, weight.size(1))
-    workers = worker_count(len(values) * weight.size(1))
-    launch(_forward, workers, weight, row, column, values, out, len(values), weight.size(1))
+    pieces = thread_count(len(values) * weight.size(1))
+    launch(_forward, pieces, (weight, row, column, values, out, len(values), weight.size(1)))
     return out, []
 
 
@@ -72,6 +72,6 @@ def backward(
 ) -> tuple[Tensor]:
     """The gradient of `weight`."""
     result, (features, width) = allocate(weight.shape, weight.dtype), weight.shape
-    workers = worker_count((len(values) + features) * width)
-    launch(_backward, workers, grad, row, column, values, result, len(values), width, features)
+    pieces = thread_count((len(values) + features) * width)
+    launch(_backward, pieces, (grad, row, column, values, result, len(values), width, features))
     return (result,)

@@ -2,6 +2,9 @@
 
 They are common: many rare labels push just the same few frequent ones. On Bookmarks at (5, 95),
 more than half of the push neighbourhoods repeat an earlier one.
+
+Each node has one number. Its bit 0 says that the node repeats an earlier one. The other bits name
+the next node that repeats it, or are 0.
 """
 
 from typing import Any
@@ -11,6 +14,19 @@ from torch import Tensor
 
 from torch_rgmp.ops.cpu.compiler import helper
 from torch_rgmp.ops.cpu.launch import launch
+
+
+@helper
+def repeats_earlier(entry: int) -> bool:
+    return entry & 1 == 1
+
+
+@helper
+def next_twin(entry: int) -> int:
+    """The next node with the same neighbours, or -1."""
+    if entry > 1:
+        return entry >> 1
+    return -1
 
 
 @helper
@@ -24,26 +40,26 @@ def _same(ptr: Any, neighbour: Any, scale: Any, a: int, b: int) -> bool:
     return True
 
 
-def _find(worker: int, workers: int, args: Any) -> None:
+def _find(piece: int, pieces: int, args: Any) -> None:
     scale, ptr, neighbour, latest, twins, slots, num_nodes, buckets = args[0]
     for slot in range(slots):
-        starts, own = ptr + slot * num_nodes, twins + slot * num_nodes
+        starts = ptr + slot * num_nodes
+        entries = twins + slot * num_nodes
         table = latest + slot * buckets
         for node in range(num_nodes):
             digest = 0
             for edge in range(starts[node], starts[node + 1]):
-                digest = (digest * 1_000_003 + neighbour[edge] + 1) & 0xFFFF_FFFF_FFF
+                digest += (neighbour[edge] + 1) ** 2
             other = table[digest % buckets]
             if other >= 0 and _same(starts, neighbour, scale, other, node):
-                own[other] += 2 * node
-                own[node] = 1
+                entries[other] += 2 * node
+                entries[node] = 1
             table[digest % buckets] = node  # a collision only loses a match
 
 
 def find_twins(scale: Tensor, ptr: Tensor, neighbour: Tensor, twins: Tensor) -> None:
-    """Fill `twins [S, L]`, which holds zeros, for one side of a `Segments`.
-
-    Bit 0 says that a node repeats an earlier one. The other bits name the next that repeats it.
-    """
-    latest = torch.full((len(twins), 4 * twins.size(1) + 1), -1, dtype=torch.int32, device="cpu")
-    launch(_find, 1, scale, ptr, neighbour, latest, twins, *twins.shape, latest.size(1))
+    """Fill `twins [S, L]`, which holds zeros, for one side of a `Segments`."""
+    slots, num_nodes = twins.shape
+    buckets = 16 * num_nodes + 1
+    latest = torch.full((slots, buckets), -1, dtype=torch.int32, device="cpu")
+    launch(_find, 1, (scale, ptr, neighbour, latest, twins, slots, num_nodes, buckets))
