@@ -13,6 +13,8 @@ import traceback
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -24,16 +26,19 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 from tests.cuda import simulated
+from tests.cuda.cards import card_like
 from tests.support import ROOT, make_encoder, toy, toy_graph
 from torch_rgmp import LaMPClassifier, RGMPClassifier, RGMPConv, RGMPRefiner, audit, load, metrics
+from torch_rgmp.ops import card, fused, probe
+from torch_rgmp.ops.choose import choose_backend
 from torch_rgmp.training import TrainConfig, train
 from torch_rgmp.training.loop import Trainer
 
 X, Y = toy(70)
 FEATURES = {
     "dense": X,
-    "words": sparse.random_array((70, 150), density=0.05, format="csr", rng=0).ceil(),
-    "wide": sparse.random_array((70, 17_000), density=0.001, format="csr", rng=0).ceil(),
+    "words": sparse.random_array((70, 150), density=0.05, format="csr", random_state=0).ceil(),
+    "wide": sparse.random_array((70, 17_000), density=0.001, format="csr", random_state=0).ceil(),
 }
 QUICK = {"verbose": False, "random_state": 0, "max_epochs": 1, "channels": 16, "batch_size": 12}
 ESTIMATORS = {
@@ -153,17 +158,85 @@ def a_bare_layer_waits_only_for_a_new_graph():
             conv(x, edges, kinds)
 
 
-def auto_takes_our_kernels_on_real_graphs():
-    from torch_rgmp.ops.choose import choose_backend
+def auto_picks(size, density, width, dtype):
+    conv = RGMPConv(width, width)
+    edges = torch.randint(size, (2, int(density * size**2)), device="cuda")
+    prepared = conv.prepare(edges, edges[0] % 2, size)
+    x = torch.empty(1, size, width, device="cuda", dtype=dtype)
+    return choose_backend(x, x.new_empty(5, width, width), None, prepared, (1, 1, -1, -1))
 
-    for size, density, width, expected in [
-        (14, 0.93, 16, "fused"),
-        (159, 0.3, 64, "fused"),
-        (10_000, 0.002, 256, "fused"),
-        (159, 0.3, 256, "dense"),
+
+def auto_takes_our_kernels_on_real_graphs():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*kernels do not run")
+        assert auto_picks(14, 0.93, 16, torch.bfloat16) == "fused"
+        assert auto_picks(159, 0.3, 64, torch.bfloat16) == "fused"
+        assert auto_picks(10_000, 0.002, 256, torch.bfloat16) == "fused"
+        assert auto_picks(159, 0.3, 256, torch.bfloat16) == "dense"
+
+
+def auto_goes_by_what_the_card_has():
+    for arch, dtype, width, expected in [
+        ("75", torch.float16, 64, "dense"),
+        ("80", torch.bfloat16, 64, "fused"),
+        ("80", torch.float32, 32, "fused"),
+        ("80", torch.float32, 64, "dense"),
+        ("90", torch.float32, 64, "fused"),
+        ("120", torch.bfloat16, 64, "fused"),
+        ("120", torch.float32, 64, "dense"),
+        ("gfx90a", torch.bfloat16, 64, "dense"),
     ]:
-        x = torch.empty(1, size, width, device="cuda", dtype=torch.bfloat16)
-        assert choose_backend(x, int(density * size**2), width) == expected
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(card._cards, simulated.CUDA, card_like(arch))
+            assert auto_picks(159, 0.3, width, dtype) == expected, arch
+            assert auto_picks(159, 0.05, width, dtype) == "fused", arch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(card._cards, simulated.CUDA, card_like("90")._replace(shared_bytes=48 << 10))
+        assert auto_picks(159, 0.3, 64, torch.bfloat16) == "dense"
+
+
+@contextlib.contextmanager
+def broken_kernels(**replaced):
+    """A process that has not tried the kernels yet, in which some of them are `replaced`."""
+    kernels = SimpleNamespace(**vars(fused._kernels("cuda")) | replaced)
+    probe._try_kernels.cache_clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fused, "_kernels", lambda device: kernels)
+        patch.setattr(probe, "_failed_devices", set())
+        yield
+
+
+def auto_falls_back_once_and_a_named_backend_raises():
+    options = QUICK | {"precision": "float32"}
+    expected = RGMPClassifier(backend="sparse", **options).fit(X, Y).predict_proba(X)
+    for kernel, error in [
+        ("forward", RuntimeError("Failed to find C compiler")),
+        ("forward", KeyError("Keyword argument maxnreg was specified but unrecognised")),
+        ("backward", Exception("out of resource: shared memory")),
+    ]:
+        failing = Mock(side_effect=error)
+        with broken_kernels(**{kernel: failing}), warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            fitted = RGMPClassifier(**options).fit(X, Y)
+            np.testing.assert_allclose(fitted.predict_proba(X), expected, atol=1e-3)
+            assert failing.call_count == 1
+            assert sum(error.args[0] in str(warning.message) for warning in said) == 1
+
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(Trainer, "run", Mock(side_effect=AssertionError("it trained")))
+                with pytest.raises(type(error), match=error.args[0]):
+                    RGMPClassifier(backend="fused", **options).fit(X, Y)
+
+
+def auto_does_not_trust_kernels_that_run_but_are_wrong():
+    conv = RGMPConv(16, 16).cuda()
+    x = torch.randn(3, 5, 16).cuda()
+    graph = toy_graph().to("cuda")
+    expected = conv(x, graph.edge_index, graph.edge_type)
+    writes_zeros = broken_kernels(forward=lambda *args: args[-2].zero_())
+    with writes_zeros, pytest.warns(UserWarning, match="wrong result"):
+        out = conv(x, graph.edge_index, graph.edge_type)
+    torch.testing.assert_close(out.cpu(), expected.cpu())
 
 
 def arguments_that_are_on_the_device():
@@ -293,6 +366,9 @@ FLOWS = {
     **{
         flow.__name__: flow
         for flow in (
+            auto_goes_by_what_the_card_has,
+            auto_falls_back_once_and_a_named_backend_raises,
+            auto_does_not_trust_kernels_that_run_but_are_wrong,
             validation_waits_only_at_its_end,
             the_bookmarks_example,
             planted_faults_are_caught,

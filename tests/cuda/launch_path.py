@@ -1,7 +1,8 @@
 """Triton's own binding, specialisation, tuning and compilation, with no GPU to run the result.
 
 It replaces Triton's driver for good, so it runs in a process of its own: `python -m
-tests.cuda.launch_path ARCH [fault]` prints one JSON record for each binary that it built.
+tests.cuda.launch_path ARCH [fault]` prints one JSON record for each binary that it built. ARCH is
+one of `cards.SHARED_KIB`.
 """
 
 import json
@@ -16,8 +17,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from tests.cuda.cards import card_like
 from torch_rgmp import RGMPConv
-from torch_rgmp.ops import fused, recent
+from torch_rgmp.ops import card, fused, recent
 from torch_rgmp.ops.segments import whole_tiles
 
 # (family, batch, labels, widths, dtype, edge weights, whether every candidate is built)
@@ -53,7 +55,7 @@ def resources(binary):
     }
 
 
-def build_without_running(arch, built):
+def build_without_running(target, built):
     def time_once(call, quantiles):
         call()
         return [1.0] * len(quantiles)
@@ -61,7 +63,7 @@ def build_without_running(arch, built):
     driver = SimpleNamespace(
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 0,
-        get_current_target=lambda: GPUTarget("cuda", arch, 32),
+        get_current_target=lambda: target,
         get_benchmarker=lambda: time_once,
     )
     triton.runtime.driver.set_active(driver)
@@ -79,9 +81,13 @@ def main(arch, fault=False):
     from torch_rgmp.ops.cuda import common, layer, tiles
 
     built, cases = {}, CASES
-    build_without_running(arch, built)
+    on_amd = arch.startswith("gfx")
+    target = GPUTarget("hip", arch, 64) if on_amd else GPUTarget("cuda", int(arch), 32)
+    build_without_running(target, built)
     fused._kernels, fused._working_dtype = (lambda device: layer), (lambda x: x.dtype)
-    layer._generation = lambda device: arch // 10
+    card._cards[torch.device("cpu")] = card_like(arch)
+    if not card.card_of(torch.device("cpu")).tensor_cores:  # all would go the same way
+        cases = [CASES[0], *CASES[-2:]]
     if fault:  # far too few registers for the tiles
         tiles.forward_kernel.configs[0].maxnreg = 64
         cases = [(*CASES[0][:-1], False)]
@@ -95,13 +101,10 @@ def main(arch, fault=False):
         if not fault:
             out.sum().backward()
         for module, binary in built.values():
-            print(
-                json.dumps(
-                    {"case": number, "kernel": f"{module}.{binary.name}", **resources(binary)}
-                )
-            )
+            record = {"case": number, "kernel": f"{module}.{binary.name}"}
+            print(json.dumps(record if on_amd else record | resources(binary)))
         built.clear()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), fault=len(sys.argv) > 2)
+    main(sys.argv[1], fault=len(sys.argv) > 2)

@@ -20,6 +20,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.cuda.cards import properties_of
+
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 state = SimpleNamespace(waits=[], replays=0, hidden=0, capturing=False, debug=0, started=False)
 
@@ -180,14 +182,27 @@ class _Stream:
 
 def _properties(device):
     state.started = True
-    return SimpleNamespace(total_memory=80 << 30)
+    return properties_of("90")
+
+
+def _before_training(try_kernels):
+    """Trying the kernels waits for the device once, as tuning them would on a real one."""
+
+    @functools.wraps(try_kernels)
+    def run(*args):
+        waits = list(state.waits)
+        try_kernels(*args)
+        state.waits[:] = waits
+
+    run.cache_clear = try_kernels.cache_clear
+    return run
 
 
 def install():
     import torch._dynamo  # it and PyG probe for CUDA when they are imported
 
     import torch_rgmp.estimators  # noqa: F401
-    from torch_rgmp.ops import choose, fused
+    from torch_rgmp.ops import fused, probe
     from torch_rgmp.ops.cpu import layer
 
     vars(torch.cuda).update(
@@ -227,7 +242,8 @@ def install():
 
     names = ("forward", "backward", "scale_gradient")
     kernels = SimpleNamespace(**{name: standing_in(getattr(layer, name)) for name in names})
-    fused._kernels, choose._WITH_TRITON = lambda device: kernels, True
+    fused._kernels = lambda device: kernels
+    probe._try_kernels = _before_training(probe._try_kernels)
     fused._working_dtype = lambda x: torch.promote_types(x.dtype, torch.float32)
     adam, update = sys.modules["torch.optim.adam"], sys.modules["torch.optim.adam"]._fused_adam
 

@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 
 from tests.support import python
+from torch_rgmp.ops.card import TILE_SHARED_BYTES
 
 pytest.importorskip("triton", reason="needs triton")
-
-SHARED_BYTES = 99 * 1024  # the least that a GPU from sm_80 on gives to one program
 
 
 def binaries(*args):
@@ -17,12 +16,13 @@ def binaries(*args):
     return pd.DataFrame(map(json.loads, done.stdout.splitlines()))
 
 
-@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("arch", [80, 90, 120])
 def test_every_kernel_and_candidate_builds_without_spills(arch):
     from torch_rgmp.ops.cuda import gather, tiles
 
     built = binaries(arch)
-    assert built.query("spilled_bytes > 0 or atomics > 0 or shared_bytes > @SHARED_BYTES").empty
+    assert built.query("spilled_bytes > 0 or atomics > 0").empty
+    assert built["shared_bytes"].max() <= TILE_SHARED_BYTES
     assert (built["tensor_cores"] == built["kernel"].str.startswith("tiles")).all()
     for module in (gather, tiles):
         for name, kernel in vars(module).items():
@@ -35,6 +35,17 @@ def test_every_kernel_and_candidate_builds_without_spills(arch):
     walks = built.query("case == 1 and kernel != 'gather.hub_kernel'")
     assert len(walks) == 6
     assert not walks[["shuffles", "barriers"]].any(axis=None)
+
+
+def test_turing_builds_without_spills_and_only_gathers():
+    built = binaries(75)
+    assert built["kernel"].str.startswith("gather").all()
+    assert built.query("spilled_bytes > 0 or atomics > 0 or shared_bytes > 48 * 1024").empty
+
+
+def test_rocm_builds_every_gathering_kernel():
+    names = ("hub", "forward", "backward", "edge")
+    assert set(binaries("gfx90a")["kernel"]) == {f"gather.{name}_kernel" for name in names}
 
 
 def test_a_planted_spill_is_seen():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tests.support import BACKENDS, DEVICES, check_against_reference, python
 from torch_rgmp import RGMPConv
 from torch_rgmp.ops.choose import choose_backend
+from torch_rgmp.ops.cpu.launch import piece_count
 from torch_rgmp.ops.reference import reference
 
 
@@ -66,6 +67,17 @@ def test_fused_where_many_labels_share_their_neighbours(two_threads, aggr, weigh
     check_against_reference(conv, torch.randn(16, 70, 16).double(), *graph, weight, 1e-12)
 
 
+def test_fused_gives_the_same_bits_whichever_thread_takes_a_piece(two_threads):
+    conv = RGMPConv(64, 64)
+    graph = torch.randint(200, (2, 2000)), torch.randint(2, (2000,))
+    x = torch.randn(37, 200, 64)
+    assert piece_count(x.numel() * 5 * 64) > 2
+    check_against_reference(conv.double(), x.double(), *graph, None, 1e-12)
+    conv.float()
+    found = [torch.autograd.grad(conv(x, *graph).square().sum(), conv.weight)[0] for _ in range(5)]
+    assert all(gradient.equal(found[0]) for gradient in found)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_derivative_at_zero_is_zero(backend):
     conv = RGMPConv(2, 2, backend=backend)
@@ -91,8 +103,10 @@ def test_fused_keeps_no_per_edge_tensor():
 
 
 def test_auto_needs_only_shapes():
-    assert choose_backend(torch.empty(8, 200, 64), 4000) == "fused"
-    assert choose_backend(torch.empty(8, 200, 64, device="meta"), 4000) == "standard"
+    graph = RGMPConv(1, 1).prepare(torch.randint(200, (2, 4000)), torch.randint(2, (4000,)), 200)
+    rest = torch.empty(5, 64, 64), None, graph, (1, 1, -1, -1)
+    assert choose_backend(torch.empty(8, 200, 64), *rest) == "fused"
+    assert choose_backend(torch.empty(8, 200, 64, device="meta"), *rest) == "standard"
 
 
 def test_import_is_light_and_compiled_code_is_cached():

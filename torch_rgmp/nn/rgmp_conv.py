@@ -22,7 +22,7 @@ from torch_rgmp.ops.fold import COMPOSITIONS, SIGNS, combine, fold
 from torch_rgmp.ops.fused import fused
 from torch_rgmp.ops.recent import recent_segments
 from torch_rgmp.ops.routes import Layout, Routes, bounded, check_range, route
-from torch_rgmp.ops.segments import Segments, build_segments
+from torch_rgmp.ops.segments import Segments, build_segments, with_shared_sums
 from torch_rgmp.ops.sparse import sparse
 from torch_rgmp.ops.standard import standard
 
@@ -185,7 +185,8 @@ class RGMPConv(NeighbourhoodPassing):
         layout = Layout(self.num_relations, self._directions, num_nodes)
         ranks = None if n_id is None else node_ranks(n_id, sizes, num_nodes)
         with torch.inference_mode(False):
-            return build_segments(edges.index, edges.type, layout, ranks)
+            segments = build_segments(edges.index, edges.type, layout, ranks)
+            return with_shared_sums(segments, layout)
 
     def forward(
         self,
@@ -364,7 +365,7 @@ class RGMPConv(NeighbourhoodPassing):
             scale = count.reciprocal() if scale is None else scale / count
         batch = x if x.dim() == 3 else x[None]
         if backend == "auto":
-            backend = choose_backend(batch, graph.degree.size(0), self.out_channels)
+            backend = choose_backend(batch, weights, scale, graph, self._signs)
         if backend == "sparse":
             out = sparse(batch, weights, scale, graph, self._signs, isinstance(given, SparseTensor))
         else:

@@ -19,6 +19,7 @@ from torch.nn.modules import module as modules
 
 from torch_rgmp.ops.autograd import KernelFunction, in_plain_memory, recorded, transformed
 from torch_rgmp.ops.fused import LANES
+from torch_rgmp.ops.probe import cpu_kernels_work
 
 _NARROW = 384  # wider weights leave the cache, where BLAS's packing wins
 _MANY = 1 << 15  # fewer inputs do not repay a launch
@@ -41,7 +42,8 @@ def on_kernels(*tensors: Tensor | None) -> bool:
     if not in_plain_memory(*tensors) or transformed() or recorded() or not _allowed.get():
         return False
     low = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-    return all(t is None or (t.is_cpu and t.dtype in (torch.float32, low)) for t in tensors)
+    suited = all(t is None or (t.is_cpu and t.dtype in (torch.float32, low)) for t in tensors)
+    return suited and cpu_kernels_work()
 
 
 def without_conversions(x: Tensor) -> AbstractContextManager[Any]:

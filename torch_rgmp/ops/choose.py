@@ -1,37 +1,52 @@
-"""The rule behind `backend="auto"`. It reads shapes only, so a run is repeatable."""
+"""The rule behind `backend="auto"`. It reads shapes and times nothing, so a run is repeatable."""
 
-import torch
+import operator
+from collections.abc import Sequence
+
 from torch import Tensor
 
-from torch_rgmp._utils.optional import installed
+from torch_rgmp.ops.card import fits_tiles
+from torch_rgmp.ops.probe import cpu_kernels_work, cuda_kernels_work
+from torch_rgmp.ops.segments import Segments
 
 BACKENDS = ("auto", "fused", "dense", "sparse", "scatter")
 
-_WITH_TRITON = installed("triton")
-
-# The tensor-core kernel holds a tile of sums and one of outputs in registers, which wider states
-# would spill. A float32 product takes three times the operands.
-_TILE_WIDTHS = {torch.bfloat16: 128, torch.float16: 128, torch.float32: 64}
-_TILE_NODES = 2048
-
-# Edges per ordered pair of labels above which cuBLAS takes what that kernel cannot. It is an
-# estimate from the gap between tensor-core and memory throughput, not a measurement.
+# Edges per ordered pair of labels above which BLAS takes what the tensor-core kernel cannot. It is
+# an estimate from the gap between tensor-core and memory throughput, not a measurement.
 _DENSE_ABOVE = 0.25
 
 
-def fits_tiles(x: Tensor, out_channels: int) -> bool:
-    """Whether the tensor-core kernel can take `x [B, L, d]`."""
-    width = max(x.size(2), out_channels)
-    return width <= _TILE_WIDTHS.get(x.dtype, 0) and x.size(1) <= _TILE_NODES
-
-
-def choose_backend(x: Tensor, num_edges: int, out_channels: int = 0) -> str:
-    """The back end for `x [B, L, d]` on a graph of `num_edges` edges."""
-    if x.is_cpu:  # the kernel won at every point of benchmarks/ldm.py, complete graphs included
-        return "fused"
-    if not x.is_cuda:
+def choose_backend(
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
+) -> str:
+    """The back end for these arguments, which are those that every back end takes."""
+    if x.is_cuda:
+        return _choose_on_cuda(x, weights, scale, segments, signs)
+    if not x.is_cpu:
         return "standard"
-    crowded = num_edges > _DENSE_ABOVE * x.size(1) ** 2
-    if not _WITH_TRITON:
-        return "dense" if crowded else "sparse"
-    return "dense" if crowded and not fits_tiles(x, out_channels) else "fused"
+    if cpu_kernels_work():  # they won at every point of benchmarks/ldm.py, complete graphs included
+        return "fused"
+    return _stock_backend(x, segments)
+
+
+def _stock_backend(x: Tensor, segments: Segments) -> str:
+    if segments.num_edges > _DENSE_ABOVE * x.size(1) ** 2:
+        return "dense"
+    return "sparse"
+
+
+def _choose_on_cuda(
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
+) -> str:
+    _, d_in, d_out = weights.shape
+    stock = _stock_backend(x, segments)
+    on_tiles = False
+    if segments.adjacency.size(2) and fits_tiles(x, d_out):  # the compiler settles an `if`
+        on_tiles = True
+    if stock == "dense" and not on_tiles:
+        return stock
+    weighted = scale is not None
+    widths = (operator.index(d_in), operator.index(d_out))  # which it might keep symbolic
+    if cuda_kernels_work(x.device, x.dtype, *widths, tuple(signs), weighted, on_tiles):
+        return "fused"
+    return stock

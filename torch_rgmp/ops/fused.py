@@ -5,7 +5,9 @@ forward pass keeps is `gates [B, S, L, d_out / 8]`, one bit per activation: whet
 through.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -27,10 +29,23 @@ from torch_rgmp.ops.standard import standard
 
 LANES = 16  # the kernels take channels in groups of this many
 
+may_tune = ContextVar("may_tune", default=True)
+
+
+@contextmanager
+def untuned() -> Iterator[None]:
+    """Within this, CUDA kernels take their first candidate, and leave no choice for later calls."""
+    token = may_tune.set(False)
+    try:
+        yield
+    finally:
+        may_tune.reset(token)
+
 
 @cache
 def _kernels(device_type: str) -> ModuleType:
     if device_type == "cpu":
+        import_module("torch_rgmp.ops.cpu.compiler").check_enabled()
         return import_module("torch_rgmp.ops.cpu.layer")
     if device_type == "cuda":
         require("triton", 'backend="fused" on CUDA')
@@ -44,7 +59,7 @@ def _outputs(x: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return x.new_empty((batch, num_nodes, width)), gates
 
 
-class _Direct:
+class Direct:
     """The kernels as `KernelFunction` takes them, which skips the operators' cost on the host."""
 
     @staticmethod
@@ -75,7 +90,7 @@ def _layer(
     graph: list[Tensor],  # the tensors of a `Segments`
     signs: Sequence[int],
 ) -> tuple[Tensor, Tensor]:
-    out, (gates,) = _Direct.forward(
+    out, (gates,) = Direct.forward(
         x.contiguous(), weights.contiguous(), scale, _segments(graph), signs
     )
     return out, gates
@@ -142,7 +157,7 @@ def fused(
         scale = scale.to(torch.promote_types(result, torch.float32)).contiguous()
     inputs = x.to(work), weights.to(work), scale
     if in_plain_memory(*inputs):
-        out = KernelFunction.apply(_Direct, standard, *inputs, segments, signs)
+        out = KernelFunction.apply(Direct, standard, *inputs, segments, signs)
     else:
         out, _ = _layer(*inputs, list(segments[:-1]), signs)
     return (out[..., :width] if extra_out else out).to(result)

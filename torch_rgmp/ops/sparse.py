@@ -16,8 +16,10 @@ _GATHER_ELEMENTS = 1 << 22
 
 
 def csr_tensor(ptr: Tensor, column: Tensor, values: Tensor, width: int) -> Tensor:
-    """A CSR tensor from parts known to be valid, without torch's notice that CSR is in beta."""
+    """A CSR tensor from parts known to be valid, without torch's notices about CSR."""
     with warnings.catch_warnings():
+        # torch 2.11 gives this one even though `check_invariants` is stated.
+        warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         size = (len(ptr) - 1, width)
         return torch.sparse_csr_tensor(ptr, column, values, size, check_invariants=False)

@@ -20,13 +20,27 @@ def pick_device(requested: Any = None) -> torch.device:
         device = torch.device(requested)
     except (RuntimeError, TypeError):
         raise ValueError(f'device must be like "cpu" or "cuda:0", got {requested!r}') from None
+    if device.type == "cpu":
+        return device
     if device.type != "cuda":
+        _check_float64(device)
         return device
     if not torch.cuda.is_available():
         raise ValueError(f"device is {requested!r}, but torch finds no CUDA device")
     if device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
     return device
+
+
+def _check_float64(device: torch.device) -> None:
+    """Validation and some of the default model compute in float64, which Apple's MPS lacks."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (AssertionError, ImportError, RuntimeError, TypeError):  # each kind fails its own way
+        raise ValueError(
+            f'torch cannot compute in float64 on "{device}" here, as training must: '
+            'use the device "cpu" or "cuda"'
+        ) from None
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:

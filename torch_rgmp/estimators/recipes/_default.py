@@ -114,7 +114,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
     def fit(self, job: Job) -> Trained[DefaultSpec]:
         graph = self.find_graph(job)
         options = self.options(job)
-        GraphHead(1, graph, **options)  # refuses bad options before the experts take their time
+        _try_a_head(job, graph, options)
         _suggest_an_encoder(job)
 
         fitted = fit_experts(job)
@@ -182,6 +182,13 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
 
 def _maps_to_texts(value: object) -> bool:
     return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
+
+
+def _try_a_head(job: Job, graph: LabelGraph, options: dict[str, Any]) -> None:
+    """Meet bad options, or kernels that cannot run here, before the experts take their time."""
+    head = GraphHead(1, graph, **options).to(job.device).eval()
+    with torch.no_grad():
+        head(torch.zeros(1, graph.num_nodes, 1, device=job.device))
 
 
 def _suggest_an_encoder(job: Job) -> None:

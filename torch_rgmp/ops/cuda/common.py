@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_rgmp.ops.fused import may_tune
+
 
 @triton.jit
 def open_gates(value, slot, SIGNS: tl.constexpr):
@@ -24,7 +26,7 @@ def bucket(size: int) -> int:
 
 def tunes(x: Tensor) -> bool:
     """Whether to time the candidates. The winner can differ between runs, and its rounding too."""
-    return x.is_cuda and not torch.are_deterministic_algorithms_enabled()
+    return x.is_cuda and may_tune.get() and not torch.are_deterministic_algorithms_enabled()
 
 
 def launch(tuner: Any, grid: Any, *args: Any, **constants: Any) -> None:

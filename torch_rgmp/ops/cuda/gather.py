@@ -17,6 +17,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_rgmp.ops import segments as structure
+from torch_rgmp.ops.card import card_of
 from torch_rgmp.ops.cuda.common import bucket, launch, open_gates
 from torch_rgmp.ops.segments import Segments
 
@@ -25,6 +26,7 @@ UNROLL = tl.constexpr(4)  # loads in flight in each thread, to cover memory's la
 
 _GROUPS, _WARPS = 64, 2  # of the kernels that are not tuned
 _HUB_REGISTERS = 128  # left to itself, ptxas stops at 72 for float64 on sm_90, and spills
+_HALF_BACKWARD_REGISTERS = 64  # and here at 48 on sm_120
 _tuned = triton.autotune(
     [triton.Config({"GROUPS": 32 * warps}, num_warps=warps) for warps in (2, 1, 4)],
     key=["WIDTH", "size_class"],
@@ -267,6 +269,13 @@ def _sum_type(x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32)
 
 
+def _registers(count: int, device: torch.device) -> dict[str, int]:
+    """The launch option that allows `count` registers, which only NVIDIA's compiler knows."""
+    if card_of(device).nvidia:
+        return {"maxnreg": count}
+    return {}
+
+
 def _walk(
     kernel: Any,
     values: Tensor,
@@ -292,7 +301,7 @@ def _walk(
             LANES=lanes,
             GROUPS=_GROUPS,
             num_warps=_WARPS,
-            maxnreg=_HUB_REGISTERS,
+            **_registers(_HUB_REGISTERS, values.device),
         )
     launch(
         kernel,
@@ -329,7 +338,10 @@ def backward(
     """The gradients of `x` and `weights`; see `ops.fused`."""
     matrix = _side_by_side(weights)
     grad_products = x.new_empty(*x.shape[:2], matrix.size(1))
-    _walk(backward_kernel, grad, grad_products, gates, scale, segments, SLOTS=len(weights) - 1)
+    options = {"SLOTS": len(weights) - 1}
+    if grad.element_size() == 2:
+        options |= _registers(_HALF_BACKWARD_REGISTERS, grad.device)
+    _walk(backward_kernel, grad, grad_products, gates, scale, segments, **options)
     grad_matrix = x.flatten(0, 1).T @ grad_products.flatten(0, 1)
     grad_weights = grad_matrix.unflatten(1, (len(weights), -1)).transpose(0, 1).contiguous()
     return grad_products @ matrix.T, grad_weights

@@ -1,32 +1,22 @@
 """The layer on CUDA: each call goes to the family of kernels that suits it."""
 
 from collections.abc import Callable
-from functools import cache
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_rgmp.ops.choose import fits_tiles
+from torch_rgmp.ops.card import fits_tiles
 from torch_rgmp.ops.cuda import gather, tiles
 from torch_rgmp.ops.segments import Segments
 
 
-@cache
-def _generation(device: torch.device) -> int:
-    """The major compute capability; 0 on other makers' GPUs, and 9 in Triton's interpreter."""
-    if device.type != "cuda":
-        return 9
-    return 0 if torch.version.hip else torch.cuda.get_device_capability(device)[0]
-
-
 def family(x: Tensor, weights: Tensor, segments: Segments) -> ModuleType:
-    """`tiles` where the graph keeps matrices and the states fit, and otherwise `gather`."""
-    # Before Hopper, a product's operands sit in registers, and wide float32 ones would spill.
-    needed = 9 if x.dtype == torch.float32 and max(weights.shape[1:]) > 32 else 8
-    fits = segments.adjacency.size(2) and fits_tiles(x, weights.size(2))
-    return tiles if fits and _generation(x.device) >= needed else gather
+    """`tiles` where the graph keeps matrices and the card can take them, and otherwise `gather`."""
+    if segments.adjacency.size(2) and fits_tiles(x, weights.size(2)):
+        return tiles
+    return gather
 
 
 def _run(function: Callable[..., Any], first: Tensor, *args: Any) -> Any:
