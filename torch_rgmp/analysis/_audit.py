@@ -23,6 +23,7 @@ from torch_rgmp.estimators.recipes import DefaultRecipe
 from torch_rgmp.estimators.storage import adapted_to_folder
 from torch_rgmp.features import Features
 from torch_rgmp.training.runtime import seeded
+from torch_rgmp.training.threads import sharing_cores
 
 _LEAST_ROWS = 20
 _MOST_LABELS = 5000  # several matrices of labels by labels are held, and two are inverted
@@ -72,26 +73,27 @@ def audit(
     """
     if limit is not None:
         check_count("limit", limit)
-    job = start_audit(
-        X,
-        y,
-        label_names=label_names,
-        groups=groups,
-        random_state=random_state,
-        estimator=estimator,
-        features=features,
-    )
-    with seeded(job.config.seed, job.device):
-        fitted = fit_experts(job, every_row=True)
-    num_rows = len(job.data.training.rows)
-    if len(fitted.rows) < num_rows:
-        warnings.warn(
-            f"only a random {len(fitted.rows):,} of the {num_rows:,} rows could be scored "
-            "at once: audit the rows in parts to cover them all",
-            stacklevel=2,
+    with sharing_cores():
+        job = start_audit(
+            X,
+            y,
+            label_names=label_names,
+            groups=groups,
+            random_state=random_state,
+            estimator=estimator,
+            features=features,
         )
-    job.report("weighing each row's other tags")
-    return _suspects(job, fitted, limit)
+        with seeded(job.config.seed, job.device):
+            fitted = fit_experts(job, every_row=True)
+        num_rows = len(job.data.training.rows)
+        if len(fitted.rows) < num_rows:
+            warnings.warn(
+                f"only a random {len(fitted.rows):,} of the {num_rows:,} rows could be scored "
+                "at once: audit the rows in parts to cover them all",
+                stacklevel=2,
+            )
+        job.report("weighing each row's other tags")
+        return _suspects(job, fitted, limit)
 
 
 def start_audit(

@@ -49,6 +49,7 @@ from torch_rgmp.metrics.ranking import likeliest_first, top_labels
 from torch_rgmp.training import distributed
 from torch_rgmp.training.predict import proba_batches
 from torch_rgmp.training.runtime import seeded
+from torch_rgmp.training.threads import sharing_cores
 
 # A batch to predict holds at most this many features, or cells of label states: 32 MB.
 _BATCH_CELLS = 1 << 23
@@ -171,23 +172,24 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         started = time.monotonic()
         recipe = self._recipe()
         settings = self._settings(recipe)
-        data = prepare_data(
-            recipe,
-            settings,
-            X,
-            y,
-            owner=type(self).__name__,
-            sample_weight=sample_weight,
-            groups=groups,
-            X_val=X_val,
-            y_val=y_val,
-            label_names=label_names,
-            features=features,
-        )
-        _warn_of_unobserved(data)
-        job = Job.start(data, settings, started)
-        trained = _train(recipe, job)
-        rules, held_out = self._assess(trained, job)
+        with sharing_cores():
+            data = prepare_data(
+                recipe,
+                settings,
+                X,
+                y,
+                owner=type(self).__name__,
+                sample_weight=sample_weight,
+                groups=groups,
+                X_val=X_val,
+                y_val=y_val,
+                label_names=label_names,
+                features=features,
+            )
+            _warn_of_unobserved(data)
+            job = Job.start(data, settings, started)
+            trained = _train(recipe, job)
+            rules, held_out = self._assess(trained, job)
         fitted = FittedModel(
             recipe=recipe.name,
             spec=trained.spec,

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from torch_rgmp._utils.messages import option
 from torch_rgmp._utils.optional import require
+from torch_rgmp.training.threads import sharing_cores
 
 _WINDOW = 256  # tokens; sentence encoders are trained on no more, and cost grows as its square
 _MOST_WINDOWS = 16  # of one text
@@ -106,7 +107,7 @@ class TextEncoder:
             )
         places, distinct = pd.factorize(np.array(texts, object))
         options = {"disable": not self.verbose, "delay": _QUIET_SECONDS, "unit": " texts"}
-        with tqdm(desc="embedding", total=len(distinct), **options) as bar:
+        with tqdm(desc="embedding", total=len(distinct), **options) as bar, sharing_cores():
             parts = [
                 self._embedded(distinct[start : start + _TEXTS_AT_ONCE].tolist(), bar)
                 for start in range(0, len(distinct), _TEXTS_AT_ONCE)

@@ -24,11 +24,20 @@ from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.objective import Objective
 from torch_rgmp.training.runtime import derive_seed, pick_device, seeded
 from torch_rgmp.training.stopping import EarlyStopping
+from torch_rgmp.training.threads import sharing_cores
 
 # Settings that may differ when a run resumes.
 _FREE = ("max_time", "device", "precision", "compile", "checkpoint", "verbose", "name")
 # Buffers that follow from the others, and so say nothing more about a run.
-_DERIVED = ("sorted_chunks", "sorted_adjacency", "sorted_cells", "sorted_spans")
+_DERIVED = (
+    "sorted_chunks",
+    "sorted_adjacency",
+    "sorted_cells",
+    "sorted_spans",
+    "sorted_shared_ptr",
+    "sorted_shared_neighbour",
+    "sorted_shared_parent",
+)
 
 
 def train(
@@ -164,13 +173,14 @@ class Trainer:
         """Train until the epochs, the patience or the time run out."""
         config, checkpoint = self.config, self._resume()
         steps, verbose = self.training.steps or 0, config.verbose and distributed.rank() == 0
-        with tqdm(
+        progress = tqdm(
             desc=config.name,
             total=config.max_epochs * steps or None,
             initial=len(self.history) * steps,
             unit="step",
             disable=None if verbose else True,  # None: unless a terminal or notebook shows it
-        ) as bar:
+        )
+        with progress as bar, sharing_cores():
             while len(self.history) < config.max_epochs and not self.stopping.exhausted:
                 self.epoch(bar)
                 bar.set_postfix(self._latest(), refresh=False)

@@ -1,6 +1,7 @@
 """Running a trained model over many rows."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import nn
 from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.typing import Labels, Rows
 from torch_rgmp.training.batches import Inputs, in_batches, inputs_for, upload
+from torch_rgmp.training.threads import sharing_cores
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -24,11 +26,13 @@ def logit_batches(
     """Yield each batch's row numbers and float32 logits. `known` is a CSR matrix over all rows."""
     model.eval()
     inputs.forget()
-    for batch in in_batches(rows, batch_size):
-        given = None if known is None else upload(known[batch].toarray(), device_of(model))
-        with torch.no_grad():
-            logits = inputs.call(model, batch, known=given)
-        yield batch, logits.float()
+    # One batch is over before the machine's load could be seen.
+    with sharing_cores() if len(rows) > batch_size else nullcontext():
+        for batch in in_batches(rows, batch_size):
+            given = None if known is None else upload(known[batch].toarray(), device_of(model))
+            with torch.no_grad():
+                logits = inputs.call(model, batch, known=given)
+            yield batch, logits.float()
 
 
 def proba_batches(
