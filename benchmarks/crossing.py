@@ -44,7 +44,7 @@ def measure(args: argparse.Namespace) -> Rows:
             "gather": partial(both_passes, gather, *given),
         }
         runs = {name: graphed(run) for name, run in runs.items()} if on_gpu else runs
-        times = {f"{k}_ms": 1e3 * v[0] for k, v in race(runs, args.device, 0.1, 3).items()}
+        times = {f"{k}_ms": 1e3 * v.median for k, v in race(runs, args.device, 0.1).items()}
         picks = "tiles" if padded_size(layout, graph.num_edges) else "gather"
         sizes = {"labels": size, "neighbours": 2 * count, "batch": len(x)}
         rows.append({**sizes, **times, "picks": picks, **machine(args.device)})

@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import limit
 import numpy as np
 import pandas as pd
 import torch
@@ -13,7 +14,7 @@ from measure import graphed, race, seconds
 from report import Rows, add_output_options, caption, machine, markdown, publish, save
 from stock import PaperModel
 
-from torch_rgmp import RGMP, LabelGraph, datasets, metrics
+from torch_rgmp import RGMP, LabelGraph, RGMPConv, datasets, metrics
 from torch_rgmp.estimators import DecisionRules
 from torch_rgmp.nn import LabelTransformer
 from torch_rgmp.training import TrainConfig, predict_proba
@@ -114,6 +115,16 @@ def contenders(args: argparse.Namespace) -> list[str]:
     return [model + mode for mode in modes for model in ("torch_rgmp", "stock")]
 
 
+def limit_seconds(data: Any, graph: LabelGraph) -> float:
+    """The time of an epoch's multiply-adds, validation included, at the processor's peak."""
+    prepared = RGMPConv(1, 1).prepare(graph.edge_index, graph.edge_type, graph.num_nodes)
+    rows = data.train.X.shape[0]
+    forward, backward = limit.paper_model_work(prepared, data.train.X.nnz / rows)
+    work = rows * (forward + backward) + data.val.X.shape[0] * forward
+    hundredth = {"limit": limit.at_peak(work // 100)}
+    return 100 * race(hundredth, torch.device("cpu"), work / 1e12)["limit"].median
+
+
 def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
     """They take turns to train and validate for an epoch. The first epoch is warm-up."""
     title = "Bibtex" if source == "bibtex" else "synthetic, as Bookmarks"
@@ -125,6 +136,7 @@ def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
         config = TrainConfig(learning_rate=RATE, patience=None, **options)
         models[name] = (Stock if name.startswith("stock") else Ours)(data, graph, config)
     turns = [[seconds(m.epoch, args.device) for m in models.values()] for _ in range(args.epochs)]
+    least_seconds = limit_seconds(data, graph) if args.device.type == "cpu" else float("nan")
     rows = []
     for (name, model), times in zip(models.items(), zip(*turns, strict=True), strict=True):
         proba, timed = model.predict(model.prepared(data.val.X)), times[1:] or times
@@ -134,7 +146,7 @@ def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
             "many": lambda m=model, X=many: m.predict(X),
             "one": lambda m=model, X=one: m.predict(X),
         }
-        speed = race(runs, args.device, 0.01 if args.quick else 0.5, 3)
+        speed = race(runs, args.device, 0.01 if args.quick else 0.5)
         rows.append(
             {
                 "data": title,
@@ -143,9 +155,10 @@ def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
                 "epochs": args.epochs,
                 "epoch_s": statistics.median(timed),
                 "epoch_range_s": max(timed) - min(timed),
+                "limit_s": least_seconds,
                 "val_example_f1": metrics.example_f1(data.val.y, decided),
-                "rows_per_s": many.shape[0] / speed["many"][0],
-                "latency_ms": 1e3 * speed["one"][0],
+                "rows_per_s": many.shape[0] / speed["many"].median,
+                "latency_ms": 1e3 * speed["one"].median,
                 **machine(args.device),
             }
         )
@@ -162,6 +175,9 @@ def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
         "model": rows["name"],
         "epoch": rows["epoch_s"].map("{:.2f} s".format),
         "over stock, treated alike": ratios.map("{:.1f}x".format, na_action="ignore"),
+        "share of the limit": (rows["limit_s"] / rows["epoch_s"]).map(
+            "{:.0%}".format, na_action="ignore"
+        ),
         "validation example-F1": rows["val_example_f1"].map("{:.3f}".format)
         + rows["epochs"].map(" at epoch {}".format),
         "predicted rows/s": rows["rows_per_s"].map("{:,.0f}".format),

@@ -2,6 +2,7 @@
 
 It needs no data, no network and no installation. The most important cases come first, and each
 result is written as it comes. A case that fails, crashes or hangs is reported, and the rest go on.
+It writes seven files: the tests' log, one report with all tables, their four CSV files and a plot.
 """
 
 import argparse
@@ -154,13 +155,13 @@ def main(argv: list[str] | None = None) -> int:
     if args.device.type != "cuda":
         os.environ["TRITON_INTERPRET"] = "1"
     args.out.mkdir(parents=True, exist_ok=True)
+    args.report = args.out / f"report-{args.device.type}.md"
+    args.report.write_text("", encoding="utf-8")
 
     todo, outcomes = cases(args), {}
     note("tests", run_tests(todo, args), outcomes, args)
     run(todo, args, outcomes)
-    for part in ("ldm-targets", "ldm-sweep", "epoch", "crossing"):
-        if (table := args.out / f"{part}-{args.device.type}.md").exists():
-            print(f"\n{part}\n\n{table.read_text(encoding='utf-8')}")
+    print(args.report.read_text(encoding="utf-8"))
     missed = [title for title, outcome in outcomes.items() if not outcome.startswith("ok")]
     print(f"Failed or not run: {', '.join(missed)}" if missed else "Every case ran.")
     return int(bool(missed))

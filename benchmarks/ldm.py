@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import graphs
+import limit
 import pandas as pd
 import stock
 import torch
@@ -18,10 +19,14 @@ from torch_geometric import typing as pyg
 
 from torch_rgmp import LabelGraph, RGMPConv
 from torch_rgmp.ops.choose import choose_backend
+from torch_rgmp.ops.segments import Segments
 
 BACKENDS = ("fused", "dense", "sparse", "scatter")
 RIVALS = ("auto", "stock dense", "stock scatter")
-RGCN, FLOOR, GRAPHED = "RGCNConv", "floor", ", CUDA graph"
+RGCN = "RGCNConv"
+FLOOR = "floor"
+LIMIT = "limit"
+GRAPHED = ", CUDA graph"
 
 
 class Case(NamedTuple):
@@ -61,10 +66,10 @@ def cases(args: argparse.Namespace) -> list[Case]:
 
 
 def contenders(
-    conv: RGMPConv, graph: LabelGraph, batch: int, baselines: bool, args: argparse.Namespace
+    conv: RGMPConv, graph: LabelGraph, prepared: Segments, case: Case, args: argparse.Namespace
 ) -> dict[str, stock.Layer]:
-    # The baselines get their matrices and edge lists ready made, and so does the layer.
-    prepared = conv.prepare(graph.edge_index, graph.edge_type, graph.num_nodes)
+    batch = case.batch
+    baselines = case.part != "sweep"
 
     def ours(backend: str) -> stock.Layer:
         layer = copy.copy(conv)
@@ -96,6 +101,19 @@ def contenders(
     return layers
 
 
+def seconds_for_each(baselines: bool, args: argparse.Namespace) -> float:
+    if args.quick:
+        return 0.01
+    if args.device.type == "cuda":
+        return 0.1
+    return args.seconds_each if baselines else 0.25
+
+
+def auto_picks(conv: RGMPConv, prepared: Segments, x: Tensor) -> str:
+    weights = conv.root.detach().expand(5, -1, -1)
+    return choose_backend(x, weights, None, prepared, (1, 1, -1, -1))
+
+
 def floor(x: Tensor) -> tuple[Run, Run]:
     """The products with the five `[d, d]` matrices alone, in torch, into memory that exists."""
     rows, matrix = x.detach().flatten(0, 1), torch.randn(x.size(2), 5 * x.size(2)).to(x)
@@ -118,7 +136,9 @@ def measure(case: Case, args: argparse.Namespace) -> Rows:
     conv = RGMPConv(args.width, args.width).to(args.device, args.dtype)
     graph, baselines = case.graph().to(args.device), case.part != "sweep"
     x, grad = torch.randn(2, case.batch, graph.num_nodes, args.width).to(conv.root)
-    layers = contenders(conv, graph, case.batch, baselines, args)
+    # The baselines get their matrices and edge lists ready made, and so does the layer.
+    prepared = conv.prepare(graph.edge_index, graph.edge_type, graph.num_nodes)
+    layers = contenders(conv, graph, prepared, case, args)
     x.requires_grad_()
 
     def both(layer: stock.Layer) -> tuple[Tensor, Tensor]:
@@ -145,26 +165,34 @@ def measure(case: Case, args: argparse.Namespace) -> Rows:
                 )
         except Exception as error:
             errors[name] = " ".join(f"{type(error).__name__} {error}".split())[:300]
-    forwards[FLOOR], steps[FLOOR] = floor(x)
-    budget = 0.01 if args.quick else 0.1 if x.is_cuda else 1.0 if baselines else 0.25
-    forward, total = race(forwards, args.device, budget / 3), race(steps, args.device, budget)
+    forward_work, backward_work = limit.layer_work(prepared, args.width)
+    work = case.batch * (forward_work + backward_work)
+    if x.is_cpu:
+        forwards[LIMIT] = limit.at_peak(case.batch * forward_work)
+        steps[LIMIT] = limit.at_peak(work)
+    else:
+        forwards[FLOOR], steps[FLOOR] = floor(x)
+    budget = seconds_for_each(baselines, args)
+    forward = race(forwards, args.device, budget / 10)
+    total = race(steps, args.device, budget)
     context = {
         "part": case.part,
         "case": getattr(graph, "title", case.title),
         "labels": graph.num_nodes,
         "edges": graph.num_edges,
         "batch": case.batch,
-        "auto_picks": choose_backend(x, graph.num_edges, args.width),
+        "auto_picks": auto_picks(conv, prepared, x),
+        "multiply_adds": work,
         "dtype": str(args.dtype),
         **machine(args.device),
     }
     timed = [
         {
             "name": name,
-            "forward_ms": 1e3 * forward[name][0],
-            "forward_iqr_ms": 1e3 * forward[name][1],
-            "total_ms": 1e3 * total[name][0],
-            "total_iqr_ms": 1e3 * total[name][1],
+            "forward_ms": 1e3 * forward[name].median,
+            "forward_iqr_ms": 1e3 * forward[name].interquartile_range,
+            "total_ms": 1e3 * total[name].median,
+            "total_iqr_ms": 1e3 * total[name].interquartile_range,
             "peak_mib": memory.get(name, float("nan")) / 2**20,
         }
         for name in steps
@@ -185,8 +213,21 @@ def target_table(rows: pd.DataFrame) -> str:
             cells[name] = f"{row.total_ms:,.{digits}f} ms ({row.total_ms / ours:.1f}x)"
             cells[name] += f", {row.peak_mib:,.0f} MiB" if pd.notna(row.peak_mib) else ""
             cells[name] = cells[name] if pd.notna(row.total_ms) else "failed"
-        columns[f"{title}, batch {case['batch'].iloc[0]}"] = pd.Series(cells)
-    return markdown(pd.DataFrame(columns).reindex(rows["name"].unique()).reset_index(names=""))
+        if LIMIT in case.index:
+            cells |= limit_cells(case)
+        columns[f"{title}, batch {case['batch'].iloc[0]}"] = cells
+    return markdown(pd.DataFrame(columns).reset_index(names=""))
+
+
+def limit_cells(case: pd.DataFrame) -> dict[str, str]:
+    """How near `auto` comes to the processor's limit, from the rows of one case."""
+    times = case["total_ms"]
+    billions = case["multiply_adds"].iloc[0] / 1e9
+    peak = 1e3 * billions / times[LIMIT]
+    return {
+        "multiply-adds needed": f"{billions:.2f} billion, at {peak:.0f} billion a second",
+        "`auto`'s share of the limit": f"{times[LIMIT] / times['auto']:.0%}",
+    }
 
 
 def sweep_summary(rows: pd.DataFrame) -> str:
@@ -241,6 +282,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--width", type=int, default=64, help="channels")
     parts = ["targets", "sweep"]
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
+    parser.add_argument("--seconds-each", type=float, default=3, help="to time a contender, on CPU")
     parser.add_argument("--no-compile", dest="compile", action="store_false")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
     own = parser.add_argument_group("your own graph, in place of the parts")

@@ -1,9 +1,11 @@
 """Timing and memory of several contenders, side by side."""
 
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 
@@ -11,6 +13,16 @@ Run = Callable[[], object]
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler reports each start and stop
 _CALLS_ON_CUDA = 10  # between two waits, whose own cost is about that of a small kernel
+_LEAST_TURNS = 3
+_MOST_TURNS = 200
+_QUICK_SECONDS = 0.1
+
+
+class Timing(NamedTuple):
+    """The time of one call, in seconds."""
+
+    median: float
+    interquartile_range: float
 
 
 def seconds(run: Run, device: torch.device, calls: int = 1) -> float:
@@ -37,28 +49,31 @@ def graphed(run: Run) -> Run:
     return lambda inputs=run: graph.replay()  # which keeps alive the tensors that it reads
 
 
-def race(
-    runs: Mapping[str, Run], device: torch.device, budget: float, rounds: int = 5
-) -> dict[str, tuple[float, float]]:
-    """Each contender's median time and interquartile range, in seconds.
+def race(runs: Mapping[str, Run], device: torch.device, budget: float) -> dict[str, Timing]:
+    """Time each contender for about `budget` seconds. The caller has warmed them up.
 
-    They take turns, so that a drift in the machine's speed reaches all alike. Each gets about
-    `budget` seconds, and at least three calls. The caller has warmed them up.
+    A shared machine changes speed within a second. So the contenders take many short turns, in a
+    new order each round, and a slow one takes its few turns evenly spread over the race.
     """
-    times: dict[str, list[float]] = {name: [] for name in runs}
     calls = _CALLS_ON_CUDA if device.type == "cuda" else 1
-    for turn in range(rounds):
-        for name, run in runs.items():
-            if turn >= 3 and min(times[name]) > budget:
-                continue
-            stop = time.perf_counter() + budget / rounds
-            times[name].append(seconds(run, device, calls))
-            while time.perf_counter() < stop:
-                times[name].append(seconds(run, device, calls))
-    quartiles = {
-        name: statistics.quantiles(found, method="inclusive") for name, found in times.items()
-    }
-    return {name: (q[1], q[2] - q[0]) for name, q in quartiles.items()}
+    call_seconds = {name: seconds(run, device, calls) * calls for name, run in runs.items()}
+    turns = []
+    shuffle = random.Random(0)
+    for name, duration in call_seconds.items():
+        count = min(max(round(budget / duration), _LEAST_TURNS), _MOST_TURNS)
+        turns += [((turn + shuffle.random()) / count, name) for turn in range(count)]
+
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _, name in sorted(turns):
+        if call_seconds[name] < _QUICK_SECONDS:
+            runs[name]()  # the contender before it has left the caches and the allocator cold
+        times[name].append(seconds(runs[name], device, calls))
+    return {name: _timing(found) for name, found in times.items()}
+
+
+def _timing(times: list[float]) -> Timing:
+    lower, median, upper = statistics.quantiles(times, method="inclusive")
+    return Timing(median, upper - lower)
 
 
 def peak_bytes(run: Run, device: torch.device) -> int:

@@ -52,13 +52,32 @@ def save(name: str, records: Rows, args: argparse.Namespace) -> pd.DataFrame:
 
 
 def publish(name: str, text: str, args: argparse.Namespace, show: bool = True) -> None:
-    """Print a table and write it to `name.md`; with --docs, also between its marks in docs/."""
+    """Print a table and write it to a file; with --docs, also between its marks in docs/.
+
+    The file is `name.md`, unless `args.report` names one that holds all tables.
+    """
     if show:
         print(f"\n{name}\n\n{text}", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
-    marks = re.compile(rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md") if args.docs else ():
-        old = page.read_text(encoding="utf-8")
-        if marks.search(old):
-            page.write_text(marks.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", old), encoding="utf-8")
+    report = getattr(args, "report", None)
+    if report is None:
+        (args.out / f"{name}.md").write_text(text + "\n", encoding="utf-8")
+    elif not _replace_table(report, name, text):
+        with report.open("a", encoding="utf-8") as file:
+            file.write(_marked(name, text) + "\n\n")
+    if args.docs:
+        for page in (ROOT / "docs").glob("*.md"):
+            _replace_table(page, name, text)
+
+
+def _marked(name: str, text: str) -> str:
+    return f"<!-- {name} -->\n\n{text}\n\n<!-- end -->"
+
+
+def _replace_table(page: Path, name: str, text: str) -> bool:
+    """Put `text` between the page's marks for `name`, and say whether it has them."""
+    marks = re.compile(rf"<!-- {re.escape(name)} -->\n.*?<!-- end -->", re.DOTALL)
+    new, count = marks.subn(lambda _: _marked(name, text), page.read_text(encoding="utf-8"))
+    if count:
+        page.write_text(new, encoding="utf-8")
+    return count > 0

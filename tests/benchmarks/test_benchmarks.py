@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from tests.support import ROOT, python, toy
-from torch_rgmp import RGMP, LabelGraph
+from torch_rgmp import RGMP, LabelGraph, RGMPConv
 from torch_rgmp.nn import LabelTransformer
 
 
@@ -34,9 +34,10 @@ sys.modules.update(dict.fromkeys(lacking.split()))
 """
 
 
-def test_the_gpu_command_from_a_bare_checkout(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(BARE_IMAGE.format(root=str(ROOT)))
-    bare = {"PYTHONPATH": str(tmp_path), "TORCH_RGMP_DATA": None, "TRITON_INTERPRET": None}
+def test_the_gpu_command_from_a_bare_checkout(tmp_path, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(BARE_IMAGE.format(root=str(ROOT)))
+    bare = {"PYTHONPATH": str(site), "TORCH_RGMP_DATA": None, "TRITON_INTERPRET": None}
     for package in ("torch_rgmp", "pooch"):
         assert python("-P", "-c", f"import {package}", check=False, **bare).returncode
     options = ["--device", "cpu", "--quick", "--seconds", "900", "--out", tmp_path]
@@ -44,10 +45,13 @@ def test_the_gpu_command_from_a_bare_checkout(tmp_path):
     assert done.stdout.endswith("Every case ran.\n")
     assert "profiler" not in done.stderr
     layer = pd.read_csv(tmp_path / "ldm-targets-cpu.csv")
-    assert {"auto", "stock dense", "stock scatter", "RGCNConv", "floor"} <= set(layer["name"])
+    assert {"auto", "stock dense", "stock scatter", "RGCNConv", "limit"} <= set(layer["name"])
     assert layer["case"].str.contains("synthetic").all()
     assert (tmp_path / "ldm-sweep-cpu.png").exists()
-    assert "stock" in (tmp_path / "epoch-cpu.md").read_text()
+    report = (tmp_path / "report-cpu.md").read_text()
+    for table in ("report", "ldm-targets", "ldm-sweep", "epoch"):
+        assert report.count(f"<!-- {table}-cpu -->") == 1
+    assert len(list(tmp_path.iterdir())) <= 8
 
 
 def test_the_gpu_command_goes_on_past_a_crash_and_keeps_to_its_time(script, tmp_path):
@@ -93,6 +97,15 @@ def test_the_stock_model_is_the_same_function_as_ours(script):
     logits = ours(x), stock(x)
     torch.testing.assert_close(*logits)
     torch.testing.assert_close(*(torch.autograd.grad(z.square().mean(), x) for z in logits))
+
+
+def test_the_limit_counts_each_distinct_neighbourhood_once(script):
+    # 1 and 2 both hear just 0, and 3 hears 0 and 1. So 0 is heard by three nodes, and 1 by one.
+    edges = torch.tensor([[0, 0, 0, 1], [1, 2, 3, 3]])
+    graph = RGMPConv(1, 1).prepare(edges, torch.zeros_like(edges[0]), 4)
+    forward, backward = script("limit").layer_work(graph, width=10)
+    assert forward == (4 + 2) * 100 + 3 * 10
+    assert backward == 2 * (4 + 2) * 100 + 4 * 10
 
 
 def test_scale(script, tmp_path):
