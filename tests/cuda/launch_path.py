@@ -84,7 +84,7 @@ def main(arch, fault=False):
     on_amd = arch.startswith("gfx")
     target = GPUTarget("hip", arch, 64) if on_amd else GPUTarget("cuda", int(arch), 32)
     build_without_running(target, built)
-    fused._kernels, fused._working_dtype = (lambda device: layer), (lambda x: x.dtype)
+    fused._kernels, fused.working_dtype = (lambda device: layer), (lambda x: x.dtype)
     card._cards[torch.device("cpu")] = card_like(arch)
     if not card.card_of(torch.device("cpu")).tensor_cores:  # all would go the same way
         cases = [CASES[0], *CASES[-2:]]

@@ -244,7 +244,7 @@ def install():
     kernels = SimpleNamespace(**{name: standing_in(getattr(layer, name)) for name in names})
     fused._kernels = lambda device: kernels
     probe._try_kernels = _before_training(probe._try_kernels)
-    fused._working_dtype = lambda x: torch.promote_types(x.dtype, torch.float32)
+    fused.working_dtype = lambda x: torch.promote_types(x.dtype, torch.float32)
     adam, update = sys.modules["torch.optim.adam"], sys.modules["torch.optim.adam"]._fused_adam
 
     def fused_adam(*args, **kwargs):  # it groups tensors by the devices that C++ sees

@@ -27,7 +27,7 @@ def use_family(family, monkeypatch):
     """Send the layer to one family of kernels, with the first candidate, and see that it went."""
     chosen, choose = [], layer.family
     monkeypatch.setattr(fused, "_kernels", lambda device: layer)
-    monkeypatch.setattr(fused, "_working_dtype", lambda x: x.dtype)
+    monkeypatch.setattr(fused, "working_dtype", lambda x: x.dtype)
     monkeypatch.setattr(common, "tunes", lambda x: False)
     monkeypatch.setattr(layer, "family", lambda *a: chosen.append(choose(*a)) or chosen[-1])
     size = whole_tiles if family == "tiles" else lambda _: 0

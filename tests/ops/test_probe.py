@@ -46,6 +46,7 @@ def test_the_triton_kernels_pass_and_the_users_generator_stays(
 ):
     layer = pytest.importorskip("torch_rgmp.ops.cuda.layer", reason="needs triton")
     monkeypatch.setattr(fused, "_kernels", lambda device: layer)
+    monkeypatch.setattr(fused, "working_dtype", lambda x: x.dtype)
     before = torch.get_rng_state()
     with warnings.catch_warnings(), torch.inference_mode():
         warnings.filterwarnings("error", ".*kernels do not run")

@@ -141,7 +141,7 @@ _layer.register_fake(_outputs)
 _layer.register_autograd(_backward, setup_context=_save)
 
 
-def _working_dtype(x: Tensor) -> torch.dtype:
+def working_dtype(x: Tensor) -> torch.dtype:
     return x.dtype if x.is_cuda else torch.promote_types(x.dtype, torch.float32)
 
 
@@ -149,7 +149,7 @@ def fused(
     x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
 ) -> Tensor:
     """The layer for `x [B, L, d_in]`; `scale [E]` weighs each message."""
-    result, width, work = x.dtype, weights.size(2), _working_dtype(x)
+    result, width, work = x.dtype, weights.size(2), working_dtype(x)
     extra_in, extra_out = -x.size(2) % LANES, -width % LANES
     if extra_in or extra_out:
         x, weights = pad(x, (0, extra_in)), pad(weights, (0, extra_out, 0, extra_in))

@@ -95,6 +95,7 @@ def _try_kernels(
         if weighted:
             scale_type = torch.promote_types(dtype, torch.float32)
             scale = torch.ones(segments.num_edges, dtype=scale_type, device=device)
+        dtype = fused.working_dtype(x.to(dtype))
         inputs = (x.to(dtype), weights.to(dtype), scale, segments, signs)
         with fused.untuned():
             out, saved = fused.Direct.forward(*inputs)

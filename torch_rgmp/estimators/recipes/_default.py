@@ -187,8 +187,8 @@ def _maps_to_texts(value: object) -> bool:
 def _try_a_head(job: Job, graph: LabelGraph, options: dict[str, Any]) -> None:
     """Meet bad options, or kernels that cannot run here, before the experts take their time."""
     head = GraphHead(1, graph, **options).to(job.device).eval()
-    with torch.no_grad():
-        head(torch.zeros(1, graph.num_nodes, 1, device=job.device))
+    with torch.enable_grad():
+        head(torch.zeros(1, graph.num_nodes, 1, device=job.device)).sum().backward()
 
 
 def _suggest_an_encoder(job: Job) -> None:
