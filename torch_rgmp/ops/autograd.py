@@ -20,9 +20,15 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+@torch.compiler.assume_constant_result
+def _exporting() -> bool:
+    """Called and not traced, since torch 2.11's compiler says yes even outside an export."""
+    return torch.compiler.is_exporting()
+
+
 def recorded() -> bool:
     """Whether the operations are being saved as a program that has to run without us."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+    return torch.jit.is_tracing() or _exporting()
 
 
 def in_plain_memory(*values: Any) -> bool:
