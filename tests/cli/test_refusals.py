@@ -69,3 +69,14 @@ def test_a_model_remembers_what_an_empty_label_means(rgmp, fit, frame):
     assert "--empty-labels 'absent'" in fit(data="a.csv", labels=labels).error
     assert fit("--empty-labels", "absent", data="a.csv", labels=labels).status == 0
     assert rgmp("evaluate", "m.safetensors", "a.csv").status == 0
+
+
+def test_declared_relations_are_obeyed_unless_that_is_turned_off(fit, rgmp, folder):
+    def tags(*options):
+        assert fit("--exclusions", "apart.csv", *options).status == 0
+        out = rgmp("predict", "m.safetensors", folder / "test.csv").out
+        return [set(line.partition(",")[2].split(";")) for line in out.splitlines()]
+
+    Path("apart.csv").write_text("Corn,grain\n")
+    assert any({"corn", "grain"} <= row for row in tags("--no-respect-relations"))
+    assert not any({"corn", "grain"} <= row for row in tags())

@@ -234,8 +234,9 @@ def test_decisions_respect_declared_relations(quick):
     def broken(d):
         return (d[:, 3] > d[:, 4]).any(), (d[:, 0] & d[:, 1]).any()
 
-    assert broken(classifier.predict(X)) == (True, True)
-    assert broken(classifier.set_params(respect_relations=True).predict(X)) == (False, False)
+    assert broken(classifier.predict(X)) == (False, False)
+    assert broken(classifier.set_params(respect_relations=False).predict(X)) == (True, True)
+    classifier.set_params(respect_relations=True)
     proba = [[0.95, 0.99, 0, 0.99, 0]]
     assert classifier.decide(proba).tolist() == [[0, 1, 0, 1, 1]]
     assert classifier.decide(proba, known=[[1, *[np.nan] * 3, 0]]).tolist() == [[1, 0, 0, 0, 0]]

@@ -35,9 +35,13 @@ def _parser() -> argparse.ArgumentParser:
         command.add_arguments(own)
         own.add_argument("-q", "--quiet", action="store_true", help="show no progress")
         own.add_argument("--traceback", action="store_true", help="show where an error arose")
-        flags = {a.dest: a.option_strings[-1] for a in own._actions if a.option_strings}
+        flags = {a.dest: _long_flag(a) for a in own._actions if a.option_strings}
         own.set_defaults(run=command.run, flags=flags)
     return parser
+
+
+def _long_flag(action: argparse.Action) -> str:
+    return next(flag for flag in action.option_strings if flag.startswith("--"))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -254,7 +254,8 @@ def add_graph(parser: argparse.ArgumentParser) -> OptionGroup:
 def add_obeying(group: OptionGroup) -> None:
     """What obeys the declared relations."""
     add = group.add_argument
-    add("--respect-relations", action="store_true", default=None, help="decisions obey them")
+    either_way = argparse.BooleanOptionalAction
+    add("--respect-relations", action=either_way, help="decisions obey them (the default)")
     add("--coherent", action="store_true", default=None, help="probabilities obey them too")
 
 

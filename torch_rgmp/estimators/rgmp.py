@@ -158,7 +158,7 @@ class RGMPClassifier(GraphClassifier):
         percentiles: tuple[float, float] | None = None,
         top_k: int | None = None,
         relations: Sequence[Relation] | None = None,
-        respect_relations: bool = False,
+        respect_relations: bool = True,
         coherent: bool = False,
         channels: int | None = None,
         num_layers: int | None = None,

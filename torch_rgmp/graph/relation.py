@@ -32,7 +32,7 @@ class Relation:
         activation: `"pull"`, `"push"` or `"none"`.
         directed: Whether the order within a pair matters. A directed relation becomes two in the
             graph, `name` and `name_inverse`. By default, true only for a directed networkx graph.
-        constraint: What a decision has to respect under `respect_relations=True`: `"implies"`
+        constraint: What a decision has to respect, unless `respect_relations=False`: `"implies"`
             (a pair's first label brings its second), `"excludes"` (never both), or `"none"`.
 
     Examples:
