@@ -35,3 +35,11 @@ def test_a_table_of_scores_makes_a_model_for_the_other_commands(rgmp):
 def test_a_file_with_no_scores_says_how_to_name_them(rgmp, folder):
     refused = rgmp("refine", folder / "small.csv", "--labels", "topics", "-o", "m")
     assert "name each model's columns after the labels" in refused.error
+
+
+def test_nearly_perfect_scores_need_a_confirmation(rgmp):
+    table = news(60, 1)
+    table.join(table["topics"].str.get_dummies(";").add_prefix("p_")).to_csv("a.csv", index=False)
+    args = ["refine", "a.csv", "--labels", "topics", "--max-epochs", 1, "-o", "m"]
+    assert "as --validation, or set --trust-scores" in rgmp(*args).error
+    assert rgmp(*args, "--trust-scores").status == 0

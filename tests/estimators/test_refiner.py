@@ -142,13 +142,48 @@ def test_an_estimator_scores_its_own_rows_out_of_fold(base, tmp_path):
         load(tmp_path / "model", estimator=base)
 
 
-def test_scores_of_the_training_rows_get_a_warning():
-    (X, y), (new, new_y) = scored(200), scored(200, 1)
-    forest = RandomForestClassifier(20, random_state=0).fit(X, y)
-    with pytest.warns(UserWarning, match="made on their own training rows"):
-        refiner(max_epochs=1).fit(forest.predict_proba(X), y)
-    with pytest.warns(UserWarning, match="of model 2 look"):
-        refiner(max_epochs=1).fit([X, X + 2.5 * y], y, X_val=[new, new], y_val=new_y)
+def test_scores_of_the_training_rows_are_refused():
+    X, y = scored(200)
+    memorised = RandomForestClassifier(20, random_state=0).fit(X, y).predict_proba(X)
+    with pytest.raises(ValueError, match=r"their own training rows.*X_val.*trust_scores=True"):
+        refiner(max_epochs=1).fit(memorised, y)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert refiner(max_epochs=1, trust_scores=True).fit(memorised, y).held_out_["roc_auc"] > 0.9
+
+
+def test_validation_rows_keep_the_figures_true_of_memorised_scores():
+    X, y = scored(200)
+    new, new_y = scored(200, 1)
+    with pytest.warns(UserWarning, match="of model 2 look far better"):
+        model = refiner(max_epochs=1).fit([X, X + 5 * y], y, X_val=[new, new], y_val=new_y)
+    assert model.held_out_["roc_auc"] < 0.85
+
+
+SCALES = {
+    "margins": lambda margins: margins,
+    "probabilities": special.expit,
+    "percent": lambda margins: 100 * special.expit(margins),
+    "logarithms": special.log_expit,
+}
+
+
+@pytest.mark.parametrize("trained", SCALES)
+def test_scores_on_another_scale_are_refused(trained, tmp_path):
+    X, y = scored(100)
+    new, new_y = scored(50, 1)
+    refiner(max_epochs=1).fit(SCALES[trained](X), y).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    for row in new:
+        model.predict(SCALES[trained](row[None]))
+    others = set(SCALES) - {trained}
+    if trained == "margins":  # the margins of rows with no label look just like them
+        others.remove("logarithms")
+    for given in others:
+        scores = SCALES[given](new)
+        with pytest.raises(ValueError, match="the scale that the refiner was fitted on"):
+            model.predict(scores[:3])
+        with pytest.raises(ValueError, match="the scale that the refiner was fitted on"):
+            refiner().fit(SCALES[trained](X), y, X_val=scores, y_val=new_y)
 
 
 def test_the_classifier_does_not_offer_its_recipe():

@@ -59,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     flags = dict(args.flags)
+    if "validation" in flags:
+        flags["X_val"] = flags["validation"]
     if getattr(args, "known", None):  # the reader takes a column of known tags as its labels
         flags["labels"] = "--known"
     console = Console(quiet=args.quiet)

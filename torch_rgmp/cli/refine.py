@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     add("--validation", metavar="FILE", help="rows to set the rules and precisions on")
+    text = "the scores are held out, even if they are nearly perfect"
+    add("--trust-scores", action="store_true", help=text)
     group = parser.add_argument_group("training")
     _options.add_metric(group, "what decisions aim at (default: example_f1)")
     _options.add_effort(group, ("max_time", "max_epochs", "channels", "num_layers", "decision"))
@@ -30,6 +32,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
     from torch_rgmp.estimators import RGMPRefiner
 
     file = read_scores_file(args, console)
-    refiner = RGMPRefiner(**training_params(args), **graph_params(args, file.data.hierarchy))
+    params = training_params(args) | graph_params(args, file.data.hierarchy)
+    refiner = RGMPRefiner(trust_scores=args.trust_scores, **params)
     fit_and_save(refiner, file, args)
     console.note(f"wrote {args.output}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class RGMPRefiner(GraphClassifier):
         estimator: A scikit-learn classifier or pipeline. `X` is then its input, and copies of it
             make the held-out scores. One that is not multi-label is fitted label by label.
         cv: The number of folds in which `estimator` scores the training rows.
+        trust_scores: Whether to take nearly perfect scores for held-out ones. Otherwise they are
+            refused without `X_val`, as scores of a model's own training rows.
         graph: As for `RGMPClassifier`, as are all the rest.
         percentiles: Find the graph by these percentiles of phi.
         top_k: Find it from each label's `k` strongest pairs of each sign. The default is 16.
@@ -74,6 +76,7 @@ class RGMPRefiner(GraphClassifier):
         estimator: BaseEstimator | None = None,
         *,
         cv: int = 5,
+        trust_scores: bool = False,
         graph: LabelGraph | None = None,
         percentiles: tuple[float, float] | None = None,
         top_k: int | None = None,
@@ -94,6 +97,7 @@ class RGMPRefiner(GraphClassifier):
     ) -> None:
         self.estimator = estimator
         self.cv = cv
+        self.trust_scores = trust_scores
         self.graph = graph
         self.percentiles = percentiles
         self.top_k = top_k
@@ -179,6 +183,8 @@ class RGMPRefiner(GraphClassifier):
                 f"the refiner was fitted on the scores of {self._spec['num_scores']} model(s), "
                 f"but these are of {found}"
             )
+        if "estimator" not in self._spec:
+            cast(Any, self.model_).check_scales(scores, self._spec)
         return super()._prepared(scores, known)
 
     def _one_row(self, row: Any, known: Any) -> tuple[Any, sparse.csr_array | None]:

@@ -9,6 +9,7 @@ from torch_rgmp.features._pretrained import TextEncoder as TextEncoder
 from torch_rgmp.features._pretrained import token_states as token_states
 from torch_rgmp.features._pretrained import transformers as transformers
 from torch_rgmp.features._scaler import FeatureScaler, Scaled
+from torch_rgmp.features._score_scale import ScoreScale, problem_of_scale, score_scale
 from torch_rgmp.features._scores import score_columns, score_matrix
 from torch_rgmp.features._views import TokenView as TokenView
 from torch_rgmp.features._views import View as View
@@ -19,8 +20,11 @@ __all__ = [
     "FileLayout",
     "RowParts",
     "Scaled",
+    "ScoreScale",
     "TableEncoder",
+    "problem_of_scale",
     "row_groups",
     "score_columns",
     "score_matrix",
+    "score_scale",
 ]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import History
 from torch_rgmp.estimators.jobs import Job, Stage
 from torch_rgmp.estimators.recipes._base import Trained
@@ -20,6 +21,7 @@ from torch_rgmp.estimators.recipes._head import (
     with_scores,
 )
 from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
+from torch_rgmp.features import ScoreScale, problem_of_scale, score_scale
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.metrics import average_precision
 from torch_rgmp.nn import GraphHead, ScoreCalibration, StackedRGMP
@@ -30,17 +32,23 @@ from torch_rgmp.training.runtime import derive_seed
 _FOLDS = 3
 # In the labels' mean average precision. Models reach the first on their own training rows, and
 # none of the benchmarks' does on held-out rows. The second is a lead over the validation rows.
-_TOO_GOOD, _TOO_FAR_AHEAD = 0.95, 0.2
-_JUDGED_ROWS, _LEAST_JUDGED_ROWS = 2000, 50
+_TOO_GOOD = 0.95
+_TOO_FAR_AHEAD = 0.2
+_JUDGED_ROWS = 2000
+_LEAST_JUDGED_ROWS = 30
 
 
 class RefinerSpec(TypedDict):
-    """The number of models and of heads, the heads' options, and the kind of any `estimator`."""
+    """The number of models and of heads, the heads' options, and the kind of any `estimator`.
+
+    `scales` has one for each model. Files of release 0.2.0 lack it.
+    """
 
     num_scores: int
     members: int
     head: dict[str, Any]
     estimator: NotRequired[str]
+    scales: NotRequired[list[ScoreScale]]
 
 
 class HeadAverage(nn.Module):
@@ -64,6 +72,11 @@ class HeadAverage(nn.Module):
         members: Any = self.members
         logits = [member.decode(member.encode(encoded), known, edge_weight) for member in members]
         return torch.stack(logits).mean(0)
+
+    def check_scales(self, scores: np.ndarray, spec: RefinerSpec) -> None:
+        """Refuse new scores `[n, C * L]` that are on another scale than in training."""
+        calibration = next(part for part in self.modules() if isinstance(part, ScoreCalibration))
+        _check_scales(scores, (calibration.floor > 0).tolist(), spec.get("scales"))
 
 
 class RefinerRecipe(RGMPRecipe[RefinerSpec]):
@@ -95,9 +108,13 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
         training = job.data.training
         if training.group_numbers().max() + 1 < _FOLDS:
             raise ValueError(f"the refiner needs at least {_FOLDS} different rows")
-        _warn_unless_held_out(job)
-
         is_probability = _gives_probabilities(training)
+        scales = list(map(score_scale, _by_model(training, job.bounded(training).rows)))
+        if job.settings.params["estimator"] is None:  # else the scores are of our own making
+            if job.data.validation is not None:
+                _check_scales(job.data.validation.X, is_probability.tolist(), scales)
+            _check_held_out(job)
+
         shuffled = training.shuffled(job.config.seed)
         fold_of_row = shuffled.group_numbers() % _FOLDS
         scored = job.bounded(training).rows
@@ -117,7 +134,9 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
             history += records
 
         model = HeadAverage(members).eval()
-        spec = RefinerSpec(num_scores=len(is_probability), members=_FOLDS, head=self.options(job))
+        spec = RefinerSpec(
+            num_scores=len(is_probability), members=_FOLDS, head=self.options(job), scales=scales
+        )
         if job.data.validation is not None:
             return Trained(model, spec, graph, history, job.data.validation, model)
         held_out = with_scores(training, scored, logits)
@@ -176,17 +195,40 @@ def _merits(data: Labelled) -> np.ndarray:
     return np.array([average_precision(y[:, varies], own) for own in ranked])
 
 
-def _warn_unless_held_out(job: Job) -> None:
+def _scores_of(model: int, models: int) -> str:
+    return f"the scores of model {model + 1}" if models > 1 else "the scores"
+
+
+def _check_scales(
+    scores: np.ndarray, is_probability: list[bool], scales: list[ScoreScale] | None
+) -> None:
+    models = len(is_probability)
+    for model, part in enumerate(np.split(scores, models, axis=1)):
+        problem = problem_of_scale(part, is_probability[model], scales[model] if scales else None)
+        if problem is not None:
+            fix = "give them on the scale that the refiner was fitted on"
+            raise ValueError(f"{_scores_of(model, models)} {problem}; {fix}")
+
+
+def _check_held_out(job: Job) -> None:
+    """Refuse scores that look memorised, unless validation rows keep the figures true."""
+    if job.settings.params["trust_scores"]:
+        return
     merits = _merits(job.data.training)
-    new = np.full_like(merits, np.nan)
-    if job.data.validation is not None:
-        new = _merits(job.data.validation)
-    suspect = np.where(np.isnan(new), merits >= _TOO_GOOD, merits - new >= _TOO_FAR_AHEAD)
-    for model in np.flatnonzero(suspect):
+    fix = "give held-out scores, as from cross_val_predict"
+    if job.data.validation is None:
+        for model in np.flatnonzero(merits >= _TOO_GOOD).tolist():
+            raise ValueError(
+                f"{_scores_of(model, len(merits))} look as if they were made on their own training "
+                f"rows (mean average precision {merits[model]:.2f}); {fix}, or scores of new rows "
+                f"as {argument('X_val')}, or set {option('trust_scores', True)} if these are "
+                "held out"
+            )
+        return
+    lead = merits - _merits(job.data.validation)
+    for model in np.flatnonzero(lead >= _TOO_FAR_AHEAD).tolist():
         warnings.warn(
-            f"the scores{f' of model {model + 1}' if len(merits) > 1 else ''} look as if they were "
-            f"made on their own training rows (mean average precision {merits[model]:.2f}). If so, "
-            "the refiner will trust them too much: give it held-out scores, as from "
-            "cross_val_predict, or give it the estimator",
+            f"{_scores_of(model, len(merits))} look far better on the training rows than on the "
+            f"validation rows, which set the rules and the figures; to gain more, {fix}",
             stacklevel=6,  # the caller of `fit`
         )
