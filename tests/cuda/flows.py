@@ -87,7 +87,8 @@ def whole_life(kind, features):
     rows, known = FEATURES[features], np.where(Y > 0, 1, np.nan)
     with tempfile.TemporaryDirectory() as folder, steps_never_waiting():
         make = functools.partial(ESTIMATORS[kind], checkpoint=folder, **QUICK)
-        fitted = make(pos_weight=torch.ones(5).cuda()).fit(rows, Y, X_val=rows, y_val=Y)
+        new = {"X_val": rows[50:], "y_val": Y[50:]}
+        fitted = make(pos_weight=torch.ones(5).cuda()).fit(rows[:50], Y[:50], **new)
         assert all(p.is_cuda for p in fitted.model_.parameters())
         proba = fitted.predict_proba(rows)
         assert (fitted.predict(rows, known=known) >= Y).all()
@@ -101,7 +102,7 @@ def whole_life(kind, features):
         for device in ("cuda", "cpu"):
             loaded = load(f"{folder}/model", device=device, **extra)
             np.testing.assert_allclose(loaded.predict_proba(rows), proba, atol=1e-3)
-        resumed = make(pos_weight=np.ones(5, np.float32)).fit(rows, Y, X_val=rows, y_val=Y)
+        resumed = make(pos_weight=np.ones(5, np.float32)).fit(rows[:50], Y[:50], **new)
         np.testing.assert_allclose(resumed.predict_proba(rows), proba, atol=1e-3)
 
 

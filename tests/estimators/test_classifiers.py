@@ -290,7 +290,7 @@ def test_export_with_a_dynamic_batch(make, bag_of_words):
 @pytest.mark.parametrize(("graph", "edges"), [("el", 0), ("fc", 20), ("pr", 18)])
 def test_lamp_graphs(graph, edges):
     classifier = LaMPClassifier(graph=graph, channels=16, max_epochs=1, verbose=False)
-    trace = classifier.fit(X, Y, X_val=X, y_val=Y).trace(X[:2])
+    trace = classifier.fit(X, Y, X_val=X_NEW, y_val=Y_NEW).trace(X[:2])
     assert classifier.graph_.num_edges == edges == (trace.label_attention[0, 0, 0] > 0).sum() - 5
     np.testing.assert_allclose(
         trace.logits[-1].sigmoid(), classifier.predict_proba(X[:2]), atol=1e-6

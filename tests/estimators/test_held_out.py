@@ -140,3 +140,31 @@ def test_a_full_disk_under_a_checkpoint_names_the_file(quick, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert not list(tmp_path.glob(".*"))
+
+
+def test_validation_rows_that_were_trained_on_do_not_count(quick):
+    X, y = toy(400)
+    with pytest.raises(ValueError, match="of the 60 validation rows are copies of training"):
+        quick().fit(X[:200], y[:200], X_val=X[:60], y_val=y[:60])
+    with pytest.warns(UserWarning, match="of the 300 validation rows are copies"):
+        mixed = quick().fit(X[:200], y[:200], X_val=X[100:], y_val=np.r_[1 - y[100:200], y[200:]])
+    on_new_rows = mixed.evaluate(X[200:], y[200:])
+    assert mixed.held_out_["log_loss"] == pytest.approx(on_new_rows["log_loss"], abs=0.02)
+
+
+def test_copies_of_texts_are_found_among_the_validation_rows(quick):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in rng.integers(150, size=8)) for _ in range(70)]
+    y = rng.random((70, 3)) < 0.4
+    with pytest.raises(ValueError, match="validation rows are copies"):
+        quick().fit(texts, y, X_val=[text.upper() for text in texts[:60]], y_val=y[:60])
+
+
+def test_labels_that_can_teach_or_judge_nothing(quick, fitted):
+    X, y = toy(100)
+    with pytest.raises(ValueError, match="only 1 and NaN"):
+        quick().fit(X, np.where(y == 1, 1, np.nan))
+    with pytest.raises(ValueError, match="y_val has none of the labels"):
+        quick().fit(X[:50], y[:50], X_val=X[50:], y_val=np.zeros_like(y[50:]))
+    with pytest.raises(ValueError, match="none of the model's labels"):
+        fitted.evaluate(X, np.zeros_like(y))

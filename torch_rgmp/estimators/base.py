@@ -410,6 +410,8 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         """
         proba = self.predict_proba(X)
         true = aligned_labels(y, self.label_names_)
+        if not (true[:, : proba.shape[1]].data == 1).any():
+            raise ValueError("y has none of the model's labels, so nothing can be judged by it")
         decided = {}
         for metric in METRICS:
             decided[metric] = widened(self.decide(proba, metric=metric), true.shape[1])

@@ -1,5 +1,6 @@
 """From the arguments of `fit` to its `FitData`: the one place where they are checked."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,13 +11,17 @@ from scipy import sparse
 
 from torch_rgmp._utils.frames import as_pandas
 from torch_rgmp._utils.labels import aligned_labels, from_tensor, label_matrix
+from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.estimators.jobs import FitData, Settings
 from torch_rgmp.estimators.recipes import Recipe
 from torch_rgmp.features import Features, row_groups
 from torch_rgmp.graph import LabelGraph
+from torch_rgmp.io.cells import are_rare
 from torch_rgmp.training.batches import is_one_graph
 from torch_rgmp.training.data import Labelled
+
+_ENOUGH_NEW_ROWS = 50  # to validate on, even if most validation rows are copies
 
 
 def prepare_data(
@@ -49,11 +54,15 @@ def prepare_data(
     features = recipe.features(features.without_views(), X, label_names, settings)
 
     training = Labelled.checked(features.transform(X, owner), y, sample_weight)
+    _check_some_are_absent(training)
     training = _with_groups(training, groups, features)
     validation = None
     if X_val is not None:
         y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
         validation = Labelled.checked(features.transform(X_val, owner), y_val, suffix="_val")
+        if not (validation.y.data == 1).any():
+            raise ValueError("y_val has none of the labels of y, so nothing can be judged by it")
+        validation = _without_copies(validation, training, features)
     return FitData(training, validation, label_names, features)
 
 
@@ -112,3 +121,35 @@ def _with_groups(training: Labelled, groups: Numbers | None, features: Features)
     if not features.as_given:
         plain_columns = features.split(training.X)[0]
     return replace(training, groups=row_groups(plain_columns, groups, training.y.shape[0]))
+
+
+def _check_some_are_absent(training: Labelled) -> None:
+    y = training.y[training.rows]
+    if y.nnz == y.shape[0] * y.shape[1] and np.isnan(y.data).any():
+        raise ValueError(
+            "y holds only 1 and NaN, so every label would be predicted for every row; write 0 "
+            f"for an absent label, or read the file with {option('empty_labels', 'absent')}"
+        )
+
+
+def _without_copies(validation: Labelled, training: Labelled, features: Features) -> Labelled:
+    """`validation` without its copies of training rows, if they are enough to flatter a model."""
+    if features.as_given:
+        return validation
+    parts = [features.split(part.X)[0][part.rows] for part in (training, validation)]
+    if any(map(sparse.issparse, parts)):
+        both = sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
+    else:
+        both = np.vstack(parts)
+    sets = row_groups(both, None, both.shape[0])
+    if sets is None:
+        return validation
+    is_copy = np.isin(sets[len(training.rows) :], sets[: len(training.rows)])
+    copies = int(is_copy.sum())
+    if are_rare(copies, len(is_copy)):
+        return validation
+    found = f"{copies:,} of the {len(is_copy):,} validation rows are copies of training rows"
+    if len(is_copy) - copies < min(copies, _ENOUGH_NEW_ROWS):
+        raise ValueError(f"{found}; give other rows as {argument('X_val')}, or leave it out")
+    warnings.warn(f"{found}, and are left out", stacklevel=4)  # the caller of `fit`
+    return validation.subset(validation.rows[~is_copy])
