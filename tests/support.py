@@ -1,5 +1,6 @@
 """Generated data and comparisons that several test files share."""
 
+import copy
 import os
 import string
 import subprocess
@@ -80,3 +81,59 @@ def python(*args, check=True, **env):
     )
     assert not check or done.returncode == 0, done.stderr[-3000:]
     return done
+
+
+def random_label_graph(labels, edges):
+    """With loops, and with several edges between some pairs."""
+    edge_index = torch.randint(labels, (2, edges))
+    return LabelGraph(edge_index, torch.randint(2, (edges,)), torch.randn(edges), num_nodes=labels)
+
+
+def random_candidates(batch, size, labels):
+    """In any order, with padding in any place."""
+    pool = max(size, labels)
+    candidates = torch.stack([torch.randperm(pool)[:size] for _ in range(batch)])
+    return candidates.masked_fill((candidates >= labels) | (torch.rand(batch, size) < 0.15), -1)
+
+
+def stack_by_reference(stack, x, edge_index, edge_type, edge_weight):
+    rel = stack.rel
+    for layer, (conv, norm) in enumerate(zip(stack.convs, stack.norms, strict=True)):
+        if layer:
+            rel = stack.rel_maps[layer - 1](rel)
+        options = conv.activations, conv.composition, conv.aggr, edge_weight
+        x = norm(reference(x, edge_index, edge_type, conv.weight, conv.root, rel, *options))
+    return x
+
+
+def check_candidates_against_reference(stack, graph, candidates, edge_weight, tolerance):
+    """The output and every gradient, against equation 9 on each row's subgraph in float64."""
+    x = torch.randn(*candidates.shape, stack.rel.size(1)).to(stack.rel)
+    x[candidates < 0] = torch.nan
+    inputs = [x] if edge_weight is None else [x, edge_weight]
+    exact = [leaf.requires_grad_().detach().cpu().double().requires_grad_() for leaf in inputs]
+    exact_stack = copy.deepcopy(stack.eval()).to("cpu", torch.float64)
+    want = torch.zeros_like(exact[0]) + exact[0][:0].sum()  # with a gradient, if all is padding
+    for row, listed in enumerate(candidates.cpu()):
+        labels, places = listed.sort()
+        places = places[labels >= 0]
+        labels = labels[labels >= 0]
+        kept = torch.isin(graph.edge_index, labels).all(0)
+        edges = torch.searchsorted(labels, graph.edge_index[:, kept].contiguous())
+        weight = None if edge_weight is None else exact[1].expand(len(x), -1)[row, kept]
+        states = exact[0][row, places]
+        want[row, places] = stack_by_reference(
+            exact_stack, states, edges, graph.edge_type[kept], weight
+        )
+
+    got = stack(x, edge_weight, candidates=candidates)
+    assert relative_error(got, want) < tolerance
+    upstream = torch.randn_like(got)
+    got_grads = torch.autograd.grad(
+        got, [*inputs, *stack.parameters()], upstream, materialize_grads=True
+    )
+    want_grads = torch.autograd.grad(
+        want, [*exact, *exact_stack.parameters()], upstream.cpu().double(), materialize_grads=True
+    )
+    for got_grad, want_grad in zip(got_grads, want_grads, strict=True):
+        assert relative_error(got_grad, want_grad) < tolerance

@@ -27,8 +27,9 @@ from torch_geometric.nn import GraphSAGE
 
 from tests.cuda import simulated
 from tests.cuda.cards import card_like
-from tests.support import ROOT, make_encoder, toy, toy_graph
+from tests.support import ROOT, make_encoder, random_candidates, random_label_graph, toy, toy_graph
 from torch_rgmp import LaMPClassifier, RGMPClassifier, RGMPConv, RGMPRefiner, audit, load, metrics
+from torch_rgmp.nn import GraphHead
 from torch_rgmp.ops import card, fused, probe
 from torch_rgmp.ops.choose import choose_backend
 from torch_rgmp.training import TrainConfig, train
@@ -157,6 +158,27 @@ def a_bare_layer_waits_only_for_a_new_graph():
     if SIMULATED:
         with pytest.raises(RuntimeError, match="prepare"), torch.cuda.graph(torch.cuda.CUDAGraph()):
             conv(x, edges, kinds)
+
+
+def candidates_and_known_labels_never_wait():
+    graph = random_label_graph(50, 400)
+    options = {"aggr": "mean", "phi_weights": True, "dropout": 0.0}
+    scores = torch.randn(6, 9, 2)
+    known = torch.tensor([0, 1, torch.nan])[torch.randint(3, (6, 9))]
+    weight = torch.rand(6, 400)
+    candidates = random_candidates(6, 9, 50)
+    head = GraphHead(2, graph, 16, 2, **options)
+    nn.init.normal_(head.shared_readout)
+    expected = head(scores, known, weight, candidates=candidates)
+
+    head.cuda()
+    args = [scores.cuda(), known.cuda(), weight.cuda().requires_grad_()]
+    candidates = candidates.cuda()
+    head(*args, candidates=candidates).sum().backward()  # which tries and tunes the kernels
+    with never_waiting():
+        logits = head(*args, candidates=candidates)
+        logits.sum().backward()
+    torch.testing.assert_close(logits.cpu(), expected, atol=1e-3, rtol=1e-3)
 
 
 def auto_picks(size, density, width, dtype):
@@ -350,6 +372,7 @@ ANYWHERE = {
         for flow in (
             a_model_that_waits_is_not_captured,
             a_bare_layer_waits_only_for_a_new_graph,
+            candidates_and_known_labels_never_wait,
             auto_takes_our_kernels_on_real_graphs,
             arguments_that_are_on_the_device,
             a_loader_and_a_graph_of_nodes,

@@ -31,6 +31,8 @@ CASES = [
     ("tiles", 1, 1, (64, 40), torch.float32, None, True),
     ("tiles", 1, 1, (20, 32), torch.float32, None, False),
     ("gather", 16, 600, (16, 16), torch.float32, "fixed", True),
+    ("tiles", 8, 10, (64, 64), torch.bfloat16, "per row", False),  # as for candidates
+    ("gather", 8, 600, (64, 64), torch.bfloat16, "per row", False),
     ("gather", 1, 1, (1, 83), torch.float64, "learned", False),
 ]
 
@@ -87,7 +89,7 @@ def main(arch, fault=False):
     fused._kernels, fused.working_dtype = (lambda device: layer), (lambda x: x.dtype)
     card._cards[torch.device("cpu")] = card_like(arch)
     if not card.card_of(torch.device("cpu")).tensor_cores:  # all would go the same way
-        cases = [CASES[0], *CASES[-2:]]
+        cases = [CASES[0], CASES[6], *CASES[-2:]]
     if fault:  # far too few registers for the tiles
         tiles.forward_kernel.configs[0].maxnreg = 64
         cases = [(*CASES[0][:-1], False)]
@@ -96,7 +98,8 @@ def main(arch, fault=False):
         recent._padded = lambda *_, s=size, f=family: whole_tiles(s) if f == "tiles" else 0
         conv = RGMPConv(*widths, backend="fused").to(dtype)
         x = torch.zeros(batch, size, widths[0], dtype=dtype, requires_grad=True)
-        weight = weights and torch.ones(100, requires_grad=weights == "learned")
+        shape = (batch, 100) if weights == "per row" else (100,)
+        weight = weights and torch.ones(shape, requires_grad=weights != "fixed")
         out = conv(x, torch.randint(size, (2, 100)), torch.randint(2, (100,)), weight)
         if not fault:
             out.sum().backward()

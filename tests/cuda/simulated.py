@@ -28,6 +28,7 @@ state = SimpleNamespace(waits=[], replays=0, hidden=0, capturing=False, debug=0,
 # These return a value, or a shape, that the host has to read from the device.
 READS = {"item", "tolist", "equal", "allclose", "__bool__", "__int__", "__float__", "__index__"}
 READS |= {"nonzero", "bincount", "unique", "masked_select", "to_sparse", "coalesce"}
+READS |= {"unique_consecutive"}
 ANY_DEVICE = {"expand_as", "view_as", "backward", "grad", "_has_compatible_shallow_copy_type"}
 
 

@@ -3,9 +3,15 @@
 import pytest
 import torch
 
-from tests.support import check_against_reference, relative_error
-from torch_rgmp import RGMPConv
-from torch_rgmp.ops import fused, recent
+from tests.support import (
+    check_against_reference,
+    check_candidates_against_reference,
+    random_candidates,
+    random_label_graph,
+    relative_error,
+)
+from torch_rgmp import LabelDependencyModule, RGMPConv
+from torch_rgmp.ops import fused, recent, subgraphs
 from torch_rgmp.ops.segments import whole_tiles
 
 pytest.importorskip("triton", reason="needs triton")
@@ -76,17 +82,43 @@ def test_agrees_with_the_reference(family, shape, out, edges, options, weighted,
     check_against_reference(conv, x, *edges, weight if weighted else None, tolerance)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("family", "dtype"), [("gather", torch.float64), ("tiles", torch.float32)])
+@pytest.mark.parametrize("activations", [None, [torch.tanh, "push"]])
+def test_weights_for_each_row_and_any_activation(family, dtype, activations):
+    conv = RGMPConv(16, 40, activations=activations, backend="fused").to(DEVICE, dtype)
+    x = torch.randn(3, 5, 16).to(DEVICE, dtype)
+    weight = torch.randn(3, 21).to(DEVICE, dtype)
+    check_against_reference(conv, x, *graph(5, 21), weight, 100 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "size"), [("gather", torch.float64, 4), ("tiles", torch.float32, 70)]
+)
+def test_candidates(family, dtype, size, monkeypatch):
+    monkeypatch.setattr(subgraphs, "joined_on_cpu", subgraphs.complete)  # as on a GPU
+    labels = random_label_graph(size + 2, 10 * size)
+    stack = LabelDependencyModule(16, labels, 1, aggr="mean", backend="fused").to(DEVICE, dtype)
+    candidates = random_candidates(2, size, size + 2).to(DEVICE)
+    weight = torch.rand(labels.num_edges).to(DEVICE, dtype).requires_grad_()
+    if family == "tiles":  # the weights' gradient is left to the other case, which is far smaller
+        weight = None
+    tolerance = 1000 * torch.finfo(dtype).eps
+    check_candidates_against_reference(stack, labels, candidates, weight, tolerance)
+
+
+@pytest.mark.parametrize("weights", [None, "shared", "per row"])
 @pytest.mark.parametrize("family", ["gather"])
-def test_hubs_are_cut_into_runs(family, weighted):
+def test_hubs_are_cut_into_runs(family, weights):
     conv = RGMPConv(16, 16, backend="fused").to(DEVICE).double()
     # Hubs in both passes: of exactly one run, of several with edges on both sides, and of loops.
     pairs = [(0, 1)] * 32 + [(0, 2), (1, 2)] * 9 + [(0, 3), (1, 3), (2, 3)] * 37 + [(2, 2)] * 70
     edges = torch.tensor(pairs + [(3, 0), (3, 1)] * 40, device=DEVICE).T
     kinds = (edges[0] == 3).long()
     assert (conv.prepare(edges, kinds, 4).chunks >= 0).sum(1).min() >= 3
-    x, weight = torch.randn(2, 4, 16).to(conv.weight), torch.randn(len(kinds)).to(conv.weight)
-    check_against_reference(conv, x, edges, kinds, weight if weighted else None, 1e-12)
+    x = torch.randn(2, 4, 16).to(conv.weight)
+    shapes = {"shared": (len(kinds),), "per row": (2, len(kinds))}
+    weight = weights and torch.randn(shapes[weights]).to(conv.weight)
+    check_against_reference(conv, x, edges, kinds, weight, 1e-12)
 
 
 @pytest.mark.parametrize("candidate", [0, 1, 2])

@@ -44,7 +44,7 @@ def test_turing_builds_without_spills_and_only_gathers():
 
 
 def test_rocm_builds_every_gathering_kernel():
-    names = ("hub", "forward", "backward", "edge")
+    names = ("hub", "forward", "backward", "edge", "sample_edge")
     assert set(binaries("gfx90a")["kernel"]) == {f"gather.{name}_kernel" for name in names}
 
 

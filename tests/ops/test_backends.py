@@ -57,6 +57,16 @@ def test_fused_on_two_threads(two_threads, batch, dtype, tolerance):
     assert torch.get_num_threads() == 2
 
 
+@pytest.mark.parametrize("width", [16, 64])
+def test_the_widths_that_have_kernels_of_their_own(width):
+    conv = RGMPConv(width, width, backend="fused")
+    for parameter in conv.parameters():  # whole numbers are exact, so no sum lands across a kink
+        parameter.data.random_(-1, 2)
+    graph = torch.randint(70, (2, 400)), torch.randint(2, (400,))
+    x = torch.randint(-2, 3, (17, 70, width)).float()
+    check_against_reference(conv, x, *graph, torch.randint(1, 3, (400,)).float(), 1e-5)
+
+
 @pytest.mark.parametrize("weights", [None, "few values"])
 @pytest.mark.parametrize("aggr", ["sum", "mean"])
 def test_fused_where_many_labels_share_their_neighbours(two_threads, aggr, weights):

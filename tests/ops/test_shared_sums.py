@@ -67,7 +67,7 @@ def test_infinity_reaches_neighbours_and_no_others():
 def test_a_stack_looks_for_them_only_if_it_can_use_them(options, shares):
     graph = LabelGraph.from_labels(torch.rand(200, 120) < 0.3, (40, 60))
     stack = LabelDependencyModule(16, graph, **options).eval()
-    assert bool(stack.edges.segments().shared_parent.any()) == shares
+    assert bool(stack.edges.on(torch.device("cpu")).segments.shared_parent.any()) == shares
     plain = LabelDependencyModule(16, graph, backend="dense", **options).eval()
     plain.load_state_dict(stack.state_dict())
     x = torch.randn(4, 120, 16).double()

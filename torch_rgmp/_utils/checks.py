@@ -15,6 +15,15 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def check_activation(value: Any) -> Any:
+    """Return `value` if it is an activation's name, a function or a module."""
+    if isinstance(value, type):
+        raise ValueError(f"an activation must be an instance, such as {value.__name__}()")
+    if callable(value):
+        return value
+    return check_choice("activation", value, ("pull", "push", "none"))
+
+
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

@@ -24,6 +24,8 @@ Rows: TypeAlias = Union[
 ]
 #: `y` or `known`: a matrix or table of 0, 1 and NaN, or each row's tags.
 Labels: TypeAlias = Numbers | Sparse | pd.DataFrame | Sequence[Collection[str | int]]
+#: A relation's activation: "pull", "push", "none", or any function or module.
+Activation: TypeAlias = str | Callable[["torch.Tensor"], "torch.Tensor"]
 Device: TypeAlias = Union[str, int, "torch.device", None]
 RandomState: TypeAlias = int | np.random.RandomState | None
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -15,7 +15,7 @@ from torch_geometric.data.storage import GlobalStorage
 from torch_rgmp._utils.checks import check_count
 from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.optional import require
-from torch_rgmp._utils.typing import Labels
+from torch_rgmp._utils.typing import Activation, Labels
 from torch_rgmp.graph import select
 from torch_rgmp.graph.relation import Relation
 
@@ -184,7 +184,7 @@ class LabelGraph(Data):
                 )
         return graph
 
-    def _append(self, name: str, index: Tensor, activation: str, constraint: str) -> None:
+    def _append(self, name: str, index: Tensor, activation: Activation, constraint: str) -> None:
         if name in self.relation_names:
             raise ValueError(f"the graph already has a relation named {name!r}")
         kind = torch.full_like(index[0], self.num_relations)

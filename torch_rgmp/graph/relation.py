@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._utils.checks import check_choice
+from torch_rgmp._utils.checks import check_activation, check_choice
 from torch_rgmp._utils.names import NameIndex, fold
+from torch_rgmp._utils.typing import Activation
 
 # The words by which a header shows which of its two columns comes first.
 _HEADERS = [("source", "target"), ("child", "parent"), ("from", "to"), ("narrower", "broader")]
@@ -29,7 +30,8 @@ class Relation:
             path of a two-column CSV file, whose header, if it has one, is `source,target`,
             `child,parent`, `narrower,broader` or `from,to`, either way round. Names match the
             labels whatever their letter case.
-        activation: `"pull"`, `"push"` or `"none"`.
+        activation: `"pull"`, `"push"` or `"none"`; or any function or module, as for `RGMPConv`,
+            which a model file cannot hold.
         directed: Whether the order within a pair matters. A directed relation becomes two in the
             graph, `name` and `name_inverse`. By default, true only for a directed networkx graph.
         constraint: What a decision has to respect, unless `respect_relations=False`: `"implies"`
@@ -43,12 +45,12 @@ class Relation:
     name: str
     edges: Any
     _: KW_ONLY
-    activation: str = "pull"
+    activation: Activation = "pull"
     directed: bool | None = None
     constraint: str = "none"
 
     def __post_init__(self) -> None:
-        check_choice("activation", self.activation, ("pull", "push", "none"))
+        check_activation(self.activation)
         check_choice("constraint", self.constraint, ("implies", "excludes", "none"))
         if self.directed is None:
             directed = hasattr(self.edges, "is_directed") and self.edges.is_directed()

@@ -6,13 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn.candidates import (
+    checked_candidates,
+    fill_padding,
+    known_of,
+    of_labels,
+    without_padding,
+)
 from torch_rgmp.nn.known import as_given, check_known
 from torch_rgmp.nn.ldm import LabelDependencyModule
 
 # Stored weights were trained with these constants: changing one needs a new model file version.
 _SCORE_LIMIT = 12.0  # a probability of 6e-6; one expert's wilder score must not swamp the rest
 _LOGIT_SCALE = 4.0  # logits are divided by it, and probabilities doubled, to enter at about 1
-_CONTEXT_FEATURES = 6  # the length of `context` in `forward`
+_CONTEXT_FEATURES = 6  # the length of `context` in `_context`
 _MIN_RELATIVE_COUNT = 1e-4  # keeps the logarithm finite in a row that expects no label
 _LABEL_READOUT_GAIN = 0.2  # a label's own readout has few examples, so it learns more slowly
 _KNOWN_RANK = 32
@@ -86,33 +93,71 @@ class GraphHead(nn.Module):
                 nn.init.eye_(rel_map)
 
     def forward(
-        self, scores: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None
+        self,
+        scores: Tensor,
+        known: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        candidates: Tensor | None = None,
     ) -> Tensor:
-        """Logits. `known [B, L]` is as for `RGMP`, and `edge_weight [E]` scales the edges."""
-        scores = scores.clamp(-_SCORE_LIMIT, _SCORE_LIMIT)
+        """Logits `[B, L]`. The arguments are as for `RGMP.decode`.
+
+        With `candidates [B, K]`, `scores` is `[B, K, C]`, and each row gets what a head of just
+        its labels would give it.
+        """
+        if candidates is not None:
+            candidates = checked_candidates(candidates, scores.size(0), len(self.rates))
+        num_labels = len(self.rates) if candidates is None else candidates.size(1)
+        if scores.shape[1:] != (num_labels, len(self.blend)):
+            raise ValueError(
+                f"scores must have shape [B, {num_labels}, {len(self.blend)}], "
+                f"got {list(scores.shape)}"
+            )
+        scores = fill_padding(scores, candidates, 0).clamp(-_SCORE_LIMIT, _SCORE_LIMIT)
         base = (scores * self.blend).sum(-1)
-        proba = base.sigmoid()
-        given = torch.full_like(base, torch.nan) if known is None else known.to(base.dtype)
-        check_known(given, base.size(0), base.size(1))
-        is_known, confirmed = ~given.isnan(), given.nan_to_num()
-        surprise = (confirmed - proba) * is_known
+        if known is None:
+            given = torch.full_like(base, torch.nan)
+        else:
+            known = known_of(known, candidates)
+            check_known(known, base.size(0), base.size(1))
+            given = known.to(base.dtype)
+
+        proba = fill_padding(base.sigmoid(), candidates, 0)
+        surprise = (given.nan_to_num() - proba) * ~given.isnan()
+        context = self._context(proba, given, surprise, candidates)
+        features = torch.cat([scores / _LOGIT_SCALE, 2 * scores.sigmoid(), context], dim=-1)
+        states = (self.embed(features) + of_labels(self.labels, candidates)).relu()
+        states = self.ldm(states, edge_weight, candidates=candidates)
+
+        label_readout = of_labels(self.label_readout, candidates)
+        readout = self.shared_readout + _LABEL_READOUT_GAIN * label_readout
+        correction = (states * readout).sum(-1)
+        logits = base + correction + self.bias + self._from_known(surprise, candidates)
+        return without_padding(as_given(logits, known), candidates)
+
+    def _context(
+        self, proba: Tensor, given: Tensor, surprise: Tensor, candidates: Tensor | None
+    ) -> Tensor:
+        """`[B, L, _CONTEXT_FEATURES]`: what is known of each label, its rate, and its row."""
+        below_one = 1 - torch.finfo(self.rates.dtype).eps / 2  # half precision rounds a rate up
+        rates = of_labels(self.rates, candidates).clamp(max=below_one)
+        usual_count = fill_padding(rates, candidates, 0).sum(-1, keepdim=True)
+        usual_count = usual_count.clamp(min=torch.finfo(rates.dtype).tiny)  # a row of padding
+        confirmed = given.nan_to_num()
         context = [
             2 * surprise,
             2 * confirmed,
-            is_known.to(base.dtype),
-            self.rates.logit() / _LOGIT_SCALE,
-            (proba.sum(1, keepdim=True) / self.rates.sum() + _MIN_RELATIVE_COUNT).log(),
+            (~given.isnan()).to(proba.dtype),
+            rates.logit() / _LOGIT_SCALE,
+            (proba.sum(1, keepdim=True) / usual_count + _MIN_RELATIVE_COUNT).log(),
             confirmed.sum(1, keepdim=True).log1p(),
         ]
-        features = [
-            scores / _LOGIT_SCALE,
-            2 * scores.sigmoid(),
-            torch.stack(torch.broadcast_tensors(*context), -1),
-        ]
-        states = (self.embed(torch.cat(features, dim=-1)) + self.labels).relu()
-        states = self.ldm(states, edge_weight)
-        readout = self.shared_readout + _LABEL_READOUT_GAIN * self.label_readout
-        correction = (states * readout).sum(-1)
+        return torch.stack(torch.broadcast_tensors(*context), -1)
+
+    def _from_known(self, surprise: Tensor, candidates: Tensor | None) -> Tensor:
+        """`[B, L]`: how the known labels move all others, through the low-rank map."""
         bounded = _KNOWN_GAIN * surprise * (1 + surprise.square().sum(1, keepdim=True)).rsqrt()
-        logits = base + correction + self.bias + bounded @ self.known_in @ self.known_out
-        return as_given(logits, known)
+        if candidates is None:
+            return bounded @ self.known_in @ self.known_out
+        summary = bounded[:, None] @ of_labels(self.known_in, candidates)  # [B, 1, rank]
+        return (summary * of_labels(self.known_out.T, candidates)).sum(-1)

@@ -45,7 +45,7 @@ class NeighbourhoodPassing(MessagePassing):
         own, base = type(self), NeighbourhoodPassing
         return [s for s in _STEPS if getattr(own, s) is not getattr(base, s) or s in self.__dict__]
 
-    def _why_messages(self) -> str | None:
+    def why_messages(self) -> str | None:
         """What needs a message for each edge, which only `propagate` forms; or `None`."""
         if overridden := self._overridden():
             return f"the overridden {overridden[0]}()"
@@ -91,7 +91,7 @@ class NeighbourhoodPassing(MessagePassing):
     # PyG reads these signatures, and cannot parse `Tensor | None`.
     def message(self, x_j: Tensor, scale: OptTensor = None) -> Tensor:
         """The source's state, times its edge's weight."""
-        return x_j if scale is None else x_j * scale.to(x_j.dtype)[:, None]
+        return x_j if scale is None else x_j * scale.to(x_j.dtype)[..., None]
 
     def aggregate(
         self,

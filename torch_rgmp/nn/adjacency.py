@@ -86,3 +86,18 @@ def node_ranks(n_id: Tensor | tuple[Tensor, Tensor], sizes: tuple[int, int], siz
                 f"got {side.dtype} of shape {list(side.shape)}"
             )
     return torch.stack([pad(side.long(), (0, size - side.size(0))) for side in sides])
+
+
+def check_edge_weight(weight: Tensor | None, num_edges: int, x: Tensor) -> None:
+    """Refuse weights that are neither `[E]` nor, for `x [B, L, d]`, `[B, E]`."""
+    if weight is None:
+        return
+    shapes: list[tuple[int, ...]] = [(num_edges,)]
+    if x.dim() == 3:
+        shapes.append((x.size(0), num_edges))
+    if not any(weight.shape == shape for shape in shapes):
+        expected = " or ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(
+            f"edge_weight must have one entry for each of the {num_edges} edges, in shape "
+            f"{expected}, got shape {list(weight.shape)}"
+        )

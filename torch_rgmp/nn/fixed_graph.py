@@ -1,81 +1,117 @@
 """A label graph held inside a module."""
 
 import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Batch
 
 from torch_rgmp.graph import LabelGraph
+from torch_rgmp.nn.graph_holder import GraphHolder, graph_field
+from torch_rgmp.ops.pairs import Pairs, build_pairs
 from torch_rgmp.ops.routes import Layout
-from torch_rgmp.ops.segments import TENSOR_FIELDS, Segments, build_segments, with_shared_sums
+from torch_rgmp.ops.segments import Segments, build_segments, with_shared_sums
 
 
-class FixedGraph(nn.Module):
-    """A graph's edges as buffers, checked and sorted once.
+class SortedGraph(NamedTuple):
+    """The edges as they were given, and the forms that the layers read."""
 
-    The edges are part of the state dict, and loading one with another number of edges resizes
-    them. The sorted structures are derived, so they are not stored. `share_sums` says that the
-    edges will be summed without weights, which `ops.shared_sums` can speed up.
+    edge_index: Tensor  # [2, E]
+    edge_type: Tensor  # [E]
+    edge_phi: Tensor  # [E]
+    strength: Tensor  # [E], |phi| over its relation's mean, or 1 where phi is 0
+    segments: Segments  # which `RGMPConv` takes in place of `edge_index`
+    pairs: Pairs  # in which each row's candidates are looked up
+
+
+class FixedGraph(GraphHolder):
+    """A graph's edges, checked and sorted once.
+
+    They are part of the state dict, and loading one with other edges replaces them.
+
+    Args:
+        graph: The graph to copy.
+        split_directions: As for `RGMPConv`.
+        share_sums: Whether the edges will be summed without weights, which `ops.shared_sums` can
+            speed up.
     """
 
-    edge_index: Tensor
-    edge_type: Tensor
-    edge_phi: Tensor
-    edge_strength: Tensor  # |phi| over its relation's mean, or 1 where phi is 0
+    _graph: SortedGraph
 
-    def __init__(self, graph: LabelGraph, share_sums: bool = False) -> None:
+    edge_index = graph_field("edge_index", "`[2, E]`, source row first.")
+    edge_type = graph_field("edge_type", "`[E]`, each edge's relation.")
+    edge_phi = graph_field("edge_phi", "`[E]`, each edge's phi coefficient.")
+
+    def __init__(
+        self, graph: LabelGraph, *, split_directions: bool = True, share_sums: bool = False
+    ) -> None:
         super().__init__()
         if not isinstance(graph, LabelGraph):
             raise TypeError(f"graph must be a LabelGraph, got {type(graph).__name__}")
         if isinstance(graph, Batch):
             raise TypeError("graph must be one LabelGraph, got a Batch of them")
         self.num_labels: int = graph.num_nodes
-        self.activations: tuple[str, ...] = tuple(graph.activations)
+        self.layout = Layout(graph.num_relations, 2 if split_directions else 1, self.num_labels)
         self.share_sums = share_sums
-        self.layout = Layout(len(self.activations), 2, self.num_labels)
-        self._adopt(graph.edge_index, graph.edge_type, graph.edge_phi.float())
+        with torch.inference_mode(False):  # training has to save the tensors for backward
+            self._graph = self._build(graph.edge_index, graph.edge_type, graph.edge_phi.float())
 
-    @torch.inference_mode(False)  # training has to save the buffers for backward
-    def _adopt(
-        self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor, padded: int | None = None
-    ) -> None:
-        segments = build_segments(edge_index, edge_type, self.layout, padded=padded)
-        if self.share_sums:
-            segments = with_shared_sums(segments, self.layout)
-        self.register_buffer("edge_index", edge_index.clone(memory_format=torch.contiguous_format))
-        self.register_buffer("edge_type", edge_type.clone())
-        self.register_buffer("edge_phi", edge_phi.clone())
-        size, kind = edge_phi.abs(), edge_type.long()
-        mean = size.new_zeros(len(self.activations))
-        mean = mean.scatter_reduce(0, kind, size, "mean", include_self=False)
-        strength = torch.where(size > 0, size / mean[kind], 1)
-        self.register_buffer("edge_strength", strength, persistent=False)
-        for name in TENSOR_FIELDS:
-            self.register_buffer(f"sorted_{name}", getattr(segments, name), persistent=False)
+    @property
+    def num_edges(self) -> int:
+        """E."""
+        return self._graph.edge_type.size(0)
+
+    def on(self, device: torch.device) -> SortedGraph:
+        """The graph, to be read on `device`. That takes a copy only under `DataParallel`."""
+        if self._graph.edge_type.device == device:
+            return self._graph
+        return self._graph_on(device)
 
     def subgraph(self, kept: Tensor) -> Self:
         """A copy with the edges that the mask `kept [E]` marks, for a few calls."""
+        whole = self._graph
         part = copy.copy(self)
-        part._buffers = {}
         part.share_sums = False
-        part._adopt(self.edge_index[:, kept], self.edge_type[kept], self.edge_phi[kept], padded=0)
+        edges = (whole.edge_index[:, kept], whole.edge_type[kept], whole.edge_phi[kept])
+        part._graph = part._build(*edges, padded=0)
         return part
 
-    def segments(self) -> Segments:
-        """The sorted edges, which `RGMPConv` takes in place of `edge_index`."""
-        fields: list[Any] = [self._buffers[f"sorted_{name}"] for name in TENSOR_FIELDS]
-        fields.append(self.layout)
-        return Segments(*fields)
+    def identity(self) -> list[Any]:
+        # Stored checkpoints have a digest of just these tensors.
+        graph = self._graph
+        return [graph.edge_index, graph.edge_type, *graph.segments.tensors()[:5]]
 
-    def _load_from_state_dict(
-        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        names = ("edge_index", "edge_type", "edge_phi")
-        if all(prefix + name in state_dict for name in names):
-            self._adopt(*(state_dict[prefix + name].to(getattr(self, name)) for name in names))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def _stored(self) -> dict[str, Tensor]:
+        graph = self._graph
+        return {
+            "edge_index": graph.edge_index,
+            "edge_type": graph.edge_type,
+            "edge_phi": graph.edge_phi,
+        }
+
+    def _build(  # type: ignore[override]
+        self, edge_index: Tensor, edge_type: Tensor, edge_phi: Tensor, padded: int | None = None
+    ) -> SortedGraph:
+        segments = build_segments(edge_index, edge_type, self.layout, padded=padded)
+        if edge_phi.shape != edge_type.shape:
+            raise ValueError(f"edge_phi must have one entry for each of the {len(edge_type)} edges")
+        if self.share_sums:
+            segments = with_shared_sums(segments, self.layout)
+        return SortedGraph(
+            edge_index=edge_index.clone(memory_format=torch.contiguous_format),
+            edge_type=edge_type.clone(),
+            edge_phi=edge_phi.clone(),
+            strength=_strength(edge_phi, edge_type.long(), self.layout.relations),
+            segments=segments,
+            pairs=build_pairs(segments, self.layout),
+        )
 
     def extra_repr(self) -> str:
-        return f"num_labels={self.num_labels}, num_edges={len(self.edge_type)}"
+        return f"num_labels={self.num_labels}, num_edges={self.num_edges}"
+
+
+def _strength(edge_phi: Tensor, edge_type: Tensor, relations: int) -> Tensor:
+    size = edge_phi.abs()
+    mean = size.new_zeros(relations).scatter_reduce(0, edge_type, size, "mean", include_self=False)
+    return torch.where(size > 0, size / mean[edge_type], 1)

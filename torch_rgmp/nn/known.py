@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from torch_rgmp.nn._values import require_all
+
 CERTAIN = 30.0  # a logit whose sigmoid is 1 in float32
 
 
@@ -13,10 +15,19 @@ def as_given(logits: Tensor, known: Tensor | None) -> Tensor:
     return torch.where(known.isnan(), logits, (2 * known.to(logits.dtype) - 1) * CERTAIN)
 
 
-def check_known(known: Tensor, batch: int, num_labels: int) -> None:
+def check_known_shape(known: Tensor, batch: int, num_labels: int) -> None:
     """Refuse a `known` that would only broadcast."""
     if known.shape != (batch, num_labels):
         raise ValueError(f"known must have shape [{batch}, {num_labels}], got {list(known.shape)}")
+
+
+def check_known(known: Tensor, batch: int, num_labels: int) -> None:
+    """Refuse a `known` of another shape, or with a code of its own for "unknown"."""
+    check_known_shape(known, batch, num_labels)
+    require_all(
+        (known == 0) | (known == 1) | known.isnan(),
+        "known must hold 1 for a confirmed label, 0 for a rejected one, and NaN (not -1) elsewhere",
+    )
 
 
 class KnownEmbedding(nn.Module):

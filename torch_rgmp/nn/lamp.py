@@ -9,6 +9,7 @@ from torch_rgmp._utils.checks import check_choice, check_count, check_number
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite
 from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock
+from torch_rgmp.nn.graph_holder import GraphHolder, graph_field
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.readouts import LabelReadout
 from torch_rgmp.ops.autograd import in_plain_memory, recorded, transformed
@@ -31,7 +32,12 @@ class LaMPTrace(NamedTuple):
     tokens: Tensor
 
 
-class LaMP(Composite):
+class _Neighbours(NamedTuple):
+    allowed: Tensor | None  # [L, L], whom each label attends to; None for all
+    edgeless: bool  # whether that is only itself
+
+
+class LaMP(Composite, GraphHolder):
     """Label embeddings that attend, in turn, to the input and to their neighbours in a graph.
 
     Args:
@@ -59,7 +65,9 @@ class LaMP(Composite):
         torch.Size([2, 3])
     """
 
-    allowed: Tensor | None
+    _graph: _Neighbours
+
+    allowed = graph_field("allowed", "`[L, L]`, whom each label attends to; `None` for all.")
 
     def __init__(
         self,
@@ -83,8 +91,8 @@ class LaMP(Composite):
         self.word_dropout = check_number("word_dropout", word_dropout, below=1, zero=True)
         max_tokens = check_count("max_tokens", max_tokens)
         self.max_tokens = max_tokens if ordered else min(max_tokens, in_features)
-        self.register_buffer("allowed", _attention_mask(graph, num_labels))
-        self._edgeless = _is_identity(self.allowed)
+        allowed = _attention_mask(graph, num_labels)
+        self._graph = _Neighbours(allowed, _is_identity(allowed))
         self._spread = 1 / 8 if self.words else in_features**-0.5
         self.features = nn.Parameter(torch.randn(in_features, channels) * self._spread)
         self.row_token = nn.Parameter(torch.zeros(channels))
@@ -106,9 +114,15 @@ class LaMP(Composite):
         self.known = KnownEmbedding(channels)
         self.readout = LabelReadout(num_labels, channels)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self._edgeless = _is_identity(self.allowed)
+    def _stored(self) -> dict[str, Tensor]:
+        allowed = self._graph.allowed
+        return {} if allowed is None else {"allowed": allowed}
+
+    def _build(self, allowed: Tensor) -> _Neighbours:  # type: ignore[override]
+        size = len(self.labels)
+        if allowed.shape != (size, size):
+            raise ValueError(f"allowed must have shape [{size}, {size}], got {list(allowed.shape)}")
+        return _Neighbours(allowed.clone(), _is_identity(allowed))
 
     def reset_parameters(self) -> None:
         """Draw all parameters afresh."""
@@ -131,11 +145,12 @@ class LaMP(Composite):
         """The intermediate predictions and the attention weights."""
         tokens, mask, features = self._tokens(x, trim=True)
         states = self._states(tokens, mask, known)
+        allowed = self._allowed_on(x.device)
         steps: list[Any] = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
         return LaMPTrace(
             self._read(states, known),
             torch.stack([f.weights(states[2 * i], tokens, mask) for i, (f, _) in steps]),
-            torch.stack([g.weights(states[2 * i + 1], self.allowed) for i, (_, g) in steps]),
+            torch.stack([g.weights(states[2 * i + 1], allowed) for i, (_, g) in steps]),
             features,
         )
 
@@ -189,12 +204,17 @@ class LaMP(Composite):
         return nn.functional.embedding(words.clamp(min=0), self.features) + places, words
 
     def _states(self, tokens: Tensor, mask: Tensor, known: Tensor | None) -> list[Tensor]:
+        allowed = self._allowed_on(tokens.device)
         start = self.labels.expand(tokens.size(0), -1, -1)
         states = [start + self.known.unused() if known is None else self.known(start, known)]
         for from_features, from_labels in zip(self.from_features, self.from_labels, strict=True):
             states.append(from_features(states[-1], tokens, mask))
-            states.append(from_labels(states[-1], self.allowed, alone=self._edgeless))
+            states.append(from_labels(states[-1], allowed, alone=self._graph.edgeless))
         return states
+
+    def _allowed_on(self, device: torch.device) -> Tensor | None:
+        allowed = self._graph.allowed
+        return None if allowed is None else allowed.to(device)
 
     def _read(self, states: list[Tensor], known: Tensor | None) -> Tensor:
         return as_given(torch.stack([self.readout(state) for state in states[1:]]), known)

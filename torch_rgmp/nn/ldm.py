@@ -1,5 +1,7 @@
 """The stack of `RGMPConv` layers over one label graph."""
 
+import copy
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,12 +10,18 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from torch_rgmp._utils.checks import check_count, check_number
+from torch_rgmp._utils.typing import Activation
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite
+from torch_rgmp.nn.adjacency import check_edge_weight
 from torch_rgmp.nn.blocks import DropNorm
-from torch_rgmp.nn.fixed_graph import FixedGraph
+from torch_rgmp.nn.candidates import checked_candidates, fill_padding
+from torch_rgmp.nn.fixed_graph import FixedGraph, SortedGraph
 from torch_rgmp.nn.rgmp_conv import RGMPConv
-from torch_rgmp.ops import blocks
+from torch_rgmp.ops import blocks, subgraphs
+from torch_rgmp.ops.autograd import in_plain_memory, recorded, transformed
+from torch_rgmp.ops.probe import cpu_kernels_work
+from torch_rgmp.ops.segments import Segments
 
 
 class LabelDependencyModule(Composite):
@@ -32,6 +40,8 @@ class LabelDependencyModule(Composite):
             relation. Declared edges, which have no phi, keep a weight of 1.
         graph_dropout: The share of training steps taken with no edges. A model trained so also
             gives sound predictions without its graph, which explanations compare against.
+        activations: As for `RGMPConv`; by default the graph's. Each layer copies a module.
+        split_directions: As for `RGMPConv`. If false, the labels' order does not matter.
         composition: As for `RGMPConv`.
         aggr: As for `RGMPConv`.
         backend: As for `RGMPConv`. Dropout and LayerNorm use our kernels only if the layer does.
@@ -52,13 +62,19 @@ class LabelDependencyModule(Composite):
         residual: bool = False,
         phi_weights: bool = False,
         graph_dropout: float = 0.0,
+        activations: Sequence[Activation] | None = None,
+        split_directions: bool = True,
         composition: str = "mult",
         aggr: str = "sum",
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self.edges = FixedGraph(graph, share_sums=aggr in ("sum", "add") and not phi_weights)
-        self.residual, self.phi_weights = residual, phi_weights
+        unweighted = aggr in ("sum", "add") and not phi_weights
+        self.edges = FixedGraph(graph, split_directions=split_directions, share_sums=unweighted)
+        self.residual = residual
+        self.phi_weights = phi_weights
+        if activations is None:
+            activations = graph.activations
         self.graph_dropout = check_number("graph_dropout", graph_dropout, below=1, zero=True)
         layers = range(check_count("num_layers", num_layers, least=0))
         self.convs = nn.ModuleList(
@@ -66,7 +82,8 @@ class LabelDependencyModule(Composite):
                 channels,
                 channels,
                 graph.num_relations,
-                activations=graph.activations,
+                activations=copy.deepcopy(activations),
+                split_directions=split_directions,
                 composition=composition,
                 aggr=aggr,
                 backend=backend,
@@ -81,7 +98,7 @@ class LabelDependencyModule(Composite):
 
     @property
     def graph(self) -> FixedGraph:
-        """The graph's buffers. The submodule is `edges`: an exported module has a `graph` too."""
+        """The graph's edges. The submodule is `edges`: an exported module has a `graph` too."""
         return self.edges
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -105,22 +122,85 @@ class LabelDependencyModule(Composite):
         plain = any(conv.backend not in ("auto", "fused") for conv in self.convs)
         return blocks.without_kernels() if plain and not is_compiling() else nullcontext()
 
-    def forward(self, x: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        """Update the label states. `edge_weight [E]` scales the graph's edges, in their order."""
+    def forward(
+        self, x: Tensor, edge_weight: Tensor | None = None, *, candidates: Tensor | None = None
+    ) -> Tensor:
+        """Update the label states.
+
+        Args:
+            x: `[B, L, channels]`; or with `candidates`, their states `[B, K, channels]`.
+            edge_weight: A factor on each of the graph's edges, in their order: `[E]`, or `[B, E]`
+                for each row its own.
+            candidates: `[B, K]`, each row's labels in any order, padded with -1. A row then gets
+                what the graph of just those labels would give it, and zeros at its padding. With
+                `phi_weights`, an edge keeps the weight that it has in the whole graph.
+        """
+        check_edge_weight(edge_weight, self.edges.num_edges, x)
+        graph = self.edges.on(x.device)
+        if candidates is not None:
+            candidates = checked_candidates(candidates, x.size(0), self.edges.num_labels)
+            return self._among_candidates(x, graph, edge_weight, candidates)
         if x.dim() < 2 or x.size(-2) != self.edges.num_labels:
             raise ValueError(
                 f"the graph has {self.edges.num_labels} labels, but x has shape {list(x.shape)}"
             )
-        strength = self.edges.edge_strength
         if self.phi_weights:
-            edge_weight = strength if edge_weight is None else strength * edge_weight
+            edge_weight = _product(graph.strength, edge_weight)
+        return self._layers(x, graph.segments, edge_weight)
+
+    def _among_candidates(
+        self, x: Tensor, graph: SortedGraph, edge_weight: Tensor | None, candidates: Tensor
+    ) -> Tensor:
+        if x.dim() != 3 or x.shape[:2] != candidates.shape:
+            raise ValueError(
+                f"x must have a state for each of the candidates {list(candidates.shape)}, "
+                f"but has shape {list(x.shape)}"
+            )
+        if candidates.device != x.device:
+            raise ValueError(f"x is on {x.device}, but candidates is on {candidates.device}")
+        rows = self._subgraphs(graph, candidates)
+        picked = None if edge_weight is None else rows.pick(edge_weight)
+        if self.phi_weights:
+            picked = _product(rows.pick(graph.strength), picked)
+        mean = any(conv.aggr == "mean" for conv in self.convs)
+        weight = rows.edge_weight(picked, mean, torch.promote_types(x.dtype, torch.float32))
+
+        may_pad = isinstance(rows, subgraphs.Complete) or bool((candidates < 0).any())
+        padded = candidates if may_pad else None
+        states = rows.states(fill_padding(x, padded, 0))  # a NaN there would reach the gradients
+        states = self._layers(states, rows.segments, weight)
+        return fill_padding(states.view(x.shape), padded, 0)
+
+    def _subgraphs(
+        self, graph: SortedGraph, candidates: Tensor
+    ) -> subgraphs.Joined | subgraphs.Complete:
+        """The rows' graphs, in the form that suits the device and the layers."""
+        args = (graph.pairs, candidates, self.edges.layout)
+        convs: Any = self.convs
+        backends = {conv.backend for conv in convs}
+        eager = in_plain_memory(candidates) and not recorded() and not transformed()
+        # An edge of weight 0 would still be a message, which a maximum or a hook would see.
+        if not any(conv.why_messages() for conv in convs):
+            walks_on_host = candidates.is_cpu or bool(backends & {"sparse", "scatter"})
+            if not eager or not walks_on_host or "dense" in backends:
+                return subgraphs.complete(*args)
+        if eager and candidates.is_cpu and backends <= {"auto", "fused"} and cpu_kernels_work():
+            return subgraphs.joined_on_cpu(*args)
+        return subgraphs.joined(*args)
+
+    def _layers(self, x: Tensor, segments: Segments, edge_weight: Tensor | None) -> Tensor:
         if self.training and self.graph_dropout:
-            kept = (torch.rand((), device=x.device) >= self.graph_dropout).to(strength.dtype)
-            edge_weight = kept.expand_as(strength) if edge_weight is None else kept * edge_weight
-        rel, segments = self.rel, self.edges.segments()
+            kept = torch.rand((), device=x.device) >= self.graph_dropout
+            edge_weight = _product(kept.float().expand(segments.num_edges), edge_weight)
+        rel = self.rel
         with self.following_backend(), blocks.without_conversions(x):
             for layer, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
-                rel = self.rel_maps[layer - 1](rel) if layer else rel
+                if layer:
+                    rel = self.rel_maps[layer - 1](rel)
                 update = conv(x, segments, edge_weight=edge_weight, rel=rel)
                 x = norm(update, x if self.residual else None)
         return x
+
+
+def _product(factor: Tensor, weight: Tensor | None) -> Tensor:
+    return factor if weight is None else factor * weight

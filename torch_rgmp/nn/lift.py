@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from torch_rgmp.nn._parameters import materialize
+from torch_rgmp.nn.candidates import of_labels
 
 
 class Lift(LazyModuleMixin, nn.Module):
@@ -28,7 +29,7 @@ class Lift(LazyModuleMixin, nn.Module):
         self.gain: Any = nn.UninitializedParameter()  # [L, d]
         self.direction: Any = nn.UninitializedParameter()  # [d]
 
-    def initialize_parameters(self, encoded: Tensor) -> None:  # type: ignore[override]
+    def initialize_parameters(self, encoded: Tensor, *_: Any) -> None:  # type: ignore[override]
         if not isinstance(self.weight, nn.UninitializedParameter):
             return
         self._check(encoded)
@@ -60,10 +61,21 @@ class Lift(LazyModuleMixin, nn.Module):
                 f"channels) or [B, h], got {list(encoded.shape)}"
             )
 
-    def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, encoded: Tensor, candidates: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The states and direct logits of all labels, or of each row's `candidates [B, K]`."""
         self._check(encoded)
-        if encoded.dim() == 3:
+        if encoded.dim() == 3 and candidates is None:
             return encoded, None
-        direct, summary = (encoded @ self.weight.T).split([self.num_labels, self.channels], dim=1)
-        states = torch.addcmul(self.embedding, summary[:, None], self.gain)
+        if encoded.dim() == 3 and candidates is not None:
+            return encoded.take_along_dim(candidates.clamp(min=0)[..., None], dim=1), None
+
+        if candidates is None:
+            direct, summary = (encoded @ self.weight.T).split([self.num_labels, self.channels], 1)
+        else:
+            direct = (of_labels(self.weight, candidates) @ encoded[..., None])[..., 0]
+            summary = encoded @ self.weight[self.num_labels :].T
+        embedding = of_labels(self.embedding, candidates)
+        states = torch.addcmul(embedding, summary[:, None], of_labels(self.gain, candidates))
         return torch.addcmul(states, direct[..., None], self.direction / 4), direct

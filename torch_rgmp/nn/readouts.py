@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_rgmp._utils.memory import check_parameters_fit
+from torch_rgmp.nn.candidates import of_labels
 
 
 class FlatReadout(nn.Linear):
@@ -36,5 +37,7 @@ class LabelReadout(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
         nn.init.zeros_(self.bias)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return (z * self.weight).sum(-1) + self.bias
+    def forward(self, z: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """With `candidates [B, K]`, `z` has their states, and they get the logits."""
+        weight = of_labels(self.weight, candidates)
+        return (z * weight).sum(-1) + of_labels(self.bias, candidates)

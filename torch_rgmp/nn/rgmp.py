@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_rgmp._utils.checks import check_choice
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite, trainable_later
+from torch_rgmp.nn.candidates import checked_candidates, known_of, without_padding
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.ldm import LabelDependencyModule
 from torch_rgmp.nn.lift import Lift
@@ -58,13 +59,22 @@ class RGMP(Composite):
         if isinstance(shape := getattr(encoder, "out_shape", None), tuple):
             self.lift(torch.zeros(1, *shape))
 
-    def forward(self, *args: Any, known: Tensor | None = None, **kwargs: Any) -> Tensor:
-        """Logits `[B, L]`. All arguments but `known` go to the encoder.
+    def forward(
+        self,
+        *args: Any,
+        known: Tensor | None = None,
+        candidates: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Logits `[B, L]`. All arguments but `known` and `candidates` go to the encoder.
 
         `known [B, L]` holds 1 for a confirmed label, 0 for a rejected one and NaN elsewhere. It
         informs the other labels if training revealed labels too; see `TrainConfig.reveal`.
+
+        `candidates [B, K]` is as for `LabelDependencyModule`, and needs `readout="label"`. The
+        logits and `known` are then `[B, K]`, and padding gets a logit of -30.
         """
-        return self.decode(self.encode(*args, **kwargs), known)
+        return self.decode(self.encode(*args, **kwargs), known, candidates=candidates)
 
     def encode(self, *args: Any, **kwargs: Any) -> Tensor:
         """The part of `forward` that comes before the graph."""
@@ -74,14 +84,28 @@ class RGMP(Composite):
             return self.encoder(*args, **kwargs)
 
     def decode(
-        self, encoded: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None
+        self,
+        encoded: Tensor,
+        known: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        candidates: Tensor | None = None,
     ) -> Tensor:
-        """The rest of `forward`. `edge_weight [E]` scales the graph's edges."""
-        z, direct = self.lift(encoded)
-        z = z if known is None else self.known(z, known)
-        logits = self.readout(self.ldm(z, edge_weight))
+        """The rest of `forward`. `edge_weight`, `[E]` or `[B, E]`, scales the graph's edges."""
+        listed: tuple[Tensor, ...] = ()
+        if candidates is not None:
+            if isinstance(self.readout, FlatReadout):
+                raise ValueError('candidates need readout="label"')
+            candidates = checked_candidates(candidates, len(encoded), self.ldm.edges.num_labels)
+            listed = (candidates,)
+        states, direct = self.lift(encoded, *listed)
+        if known is not None:
+            known = known_of(known, candidates)
+            states = self.known(states, known)
+        states = self.ldm(states, edge_weight, candidates=candidates)
+        logits = self.readout(states, *listed)
         if direct is not None:
             logits = logits + direct
         if known is None and self.training:
             logits = logits + self.known.unused()
-        return as_given(logits, known)
+        return without_padding(as_given(logits, known), candidates)

@@ -1,7 +1,7 @@
 """The relation-guided message passing layer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import torch
@@ -9,16 +9,18 @@ from torch import Tensor
 from torch.nn import Parameter, UninitializedParameter
 from torch.nn.functional import pad
 from torch_geometric.nn.aggr import Aggregation
+from torch_geometric.nn.inits import reset
 from torch_geometric.typing import Adj, SparseTensor
 
-from torch_rgmp._utils.checks import check_choice, check_count
+from torch_rgmp._utils.checks import check_activation, check_choice, check_count
+from torch_rgmp._utils.typing import Activation
 from torch_rgmp.nn._parameters import is_lazy, materialize
 from torch_rgmp.nn._propagation import NeighbourhoodPassing
-from torch_rgmp.nn.adjacency import Edges, node_ranks, plain_edges
+from torch_rgmp.nn.adjacency import Edges, check_edge_weight, node_ranks, plain_edges
 from torch_rgmp.ops.autograd import recorded, transformed
 from torch_rgmp.ops.choose import BACKENDS, choose_backend
 from torch_rgmp.ops.dense import dense
-from torch_rgmp.ops.fold import COMPOSITIONS, SIGNS, combine, fold
+from torch_rgmp.ops.fold import COMPOSITIONS, SIGNS, Sign, combine, fold
 from torch_rgmp.ops.fused import fused
 from torch_rgmp.ops.recent import recent_segments
 from torch_rgmp.ops.routes import Layout, Routes, bounded, check_range, route
@@ -49,8 +51,10 @@ class RGMPConv(NeighbourhoodPassing):
             the two sets of nodes of a bipartite graph.
         out_channels: Size of each output state.
         num_relations: Number of edge types R.
-        activations: One name per relation: `"pull"` is max(0, .), `"push"` is min(0, .), and
+        activations: One for each relation: `"pull"` is max(0, .), `"push"` is min(0, .), and
             `"none"` is the identity. By default pull, push, and none for any further relation.
+            Any function or module will do too. It gets rows `[N, out_channels]`, one for each
+            sample and node, and those of nodes without neighbours are zeros.
         composition: How a state meets its relation's: `"mult"` (product), `"sub"` (difference)
             or `"corr"` (circular correlation).
         aggr: How to reduce the neighbours' states within each relation and direction: `"sum"`
@@ -84,7 +88,7 @@ class RGMPConv(NeighbourhoodPassing):
         out_channels: int,
         num_relations: int = 2,
         *,
-        activations: Sequence[str] | None = None,
+        activations: Sequence[Activation] | None = None,
         composition: str = "mult",
         aggr: str | Aggregation = "sum",
         backend: str = "auto",
@@ -101,19 +105,13 @@ class RGMPConv(NeighbourhoodPassing):
         self.in_channels = tuple(widths) if pair else widths[0]
         self.out_channels = check_count("out_channels", out_channels)
         self.num_relations = check_count("num_relations", num_relations)
-        if activations is None:
-            activations = ("pull", "push", *["none"] * num_relations)[:num_relations]
-        if isinstance(activations, str) or len(activations) != num_relations:
-            raise ValueError(
-                f"activations needs one name for each of the {num_relations} relations, "
-                f"got {activations!r}"
-            )
-        self.activations = tuple(check_choice("activation", name, SIGNS) for name in activations)
+        self.activations = _checked_activations(activations, num_relations)
+        modules = [one for one in self.activations if isinstance(one, torch.nn.Module)]
+        self.activation_modules = torch.nn.ModuleList(modules) if modules else None
         self.composition = check_choice("composition", composition, COMPOSITIONS)
         self.backend = check_choice("backend", backend, BACKENDS)
         self.split_directions = split_directions
         self._directions = 2 if split_directions else 1
-        self._signs = tuple(SIGNS[name] for name in activations for _ in range(self._directions))
 
         shapes = self._shapes(*self._oriented(widths))
         self.weight: Any = _parameter(shapes["weight"])
@@ -121,6 +119,12 @@ class RGMPConv(NeighbourhoodPassing):
         self.rel: Any = _parameter(shapes["rel"]) if learn_rel else None
         self.bias = Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
+
+    @property
+    def _signs(self) -> tuple[Sign, ...]:
+        """Each slot's activation, as the back ends take it."""
+        signs = [SIGNS[one] if isinstance(one, str) else one for one in self.activations]
+        return tuple(sign for sign in signs for _ in range(self._directions))
 
     def _oriented(self, pair: Any) -> tuple[Any, Any]:
         """The entries for `edge_index`'s two rows, as the sources' and the targets'."""
@@ -136,6 +140,7 @@ class RGMPConv(NeighbourhoodPassing):
     def reset_parameters(self) -> None:
         """Draw all parameters afresh."""
         super().reset_parameters()
+        reset(self.activation_modules)
         for matrix in (self.weight, self.root, self.rel):
             if matrix is not None and not is_lazy(matrix):
                 _glorot(matrix)
@@ -208,7 +213,7 @@ class RGMPConv(NeighbourhoodPassing):
                 of weights if there is one relation; or the result of `prepare`. On a GPU, change
                 it in place only through torch: a write to its `.data` goes unseen.
             edge_type: `[E]`; not needed with one relation, or if the matrix holds the types.
-            edge_weight: `[E]`, a factor on each message.
+            edge_weight: `[E]`, a factor on each message; or `[B, E]`, for each sample its own.
             rel: `[R, in_channels]`, relation states to use in place of the layer's own.
             n_id: `[L]`, the nodes' original numbers, which decide each edge's direction. With a
                 pair `x`, a pair too; or the sources' alone if the targets are the first of them.
@@ -279,7 +284,7 @@ class RGMPConv(NeighbourhoodPassing):
 
     def _required_backend(self) -> str:
         """`backend`, unless this call needs `propagate` or standard operators."""
-        if (reason := self._why_messages()) is not None:
+        if (reason := self.why_messages()) is not None:
             if self.backend not in ("auto", "scatter"):
                 raise ValueError(
                     f'backend="{self.backend}" forms no messages for {reason}: '
@@ -329,11 +334,7 @@ class RGMPConv(NeighbourhoodPassing):
                 index = self._between_sets(index, sizes, ranks)
             find = route if recorded() or transformed() else recent_segments
             graph = find(index, edge_type, layout, ranks)
-        if weight is not None and weight.shape != graph.degree.shape:
-            raise ValueError(
-                f"edge_weight must have one entry for each of the {len(graph.degree)} edges, "
-                f"got shape {list(weight.shape)}"
-            )
+        check_edge_weight(weight, graph.degree.size(0), sources)
         if own_weight is not None:
             weight = own_weight if weight is None else own_weight * weight
         return graph, weight
@@ -378,6 +379,17 @@ class RGMPConv(NeighbourhoodPassing):
             f"{self.__class__.__name__}({self.in_channels}, {self.out_channels}, "
             f"num_relations={self.num_relations})"
         )
+
+
+def _checked_activations(given: Sequence[Activation] | None, count: int) -> tuple[Activation, ...]:
+    if given is None:
+        return ("pull", "push", *["none"] * count)[:count]
+    if isinstance(given, str) or not isinstance(given, Sized) or len(given) != count:
+        raise ValueError(
+            f"activations needs one name or function for each of the {count} relations, "
+            f"got {given!r}"
+        )
+    return tuple(check_activation(activation) for activation in given)
 
 
 def _parameter(shape: tuple[int, ...]) -> Any:

@@ -3,6 +3,10 @@
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+
+from torch_rgmp.ops.routes import per_sample
+from torch_rgmp.ops.segments import Segments
 
 # NVIDIA's data-centre generations, Hopper and Blackwell, by major compute capability. The consumer
 # Blackwell (12) lacks their instructions, so a higher number alone promises nothing.
@@ -68,7 +72,11 @@ def _widest_tile(device: torch.device, dtype: torch.dtype) -> int:
     return _FLOAT_WIDTH_FROM_REGISTERS
 
 
-def fits_tiles(x: torch.Tensor, out_channels: int) -> bool:
-    """Whether the tensor-core kernel can take `x [B, L, d]` on its device."""
-    width = max(x.size(2), out_channels)
-    return width <= _widest_tile(x.device, x.dtype) and x.size(1) <= _TILE_NODES
+def takes_tiles(x: Tensor, out_channels: int, scale: Tensor | None, segments: Segments) -> bool:
+    """Whether the tensor-core kernel can take `x [B, L, d]` on this graph and device."""
+    _, num_nodes, in_channels = x.shape
+    if segments.adjacency.size(2) == 0 or num_nodes > _TILE_NODES:
+        return False
+    if per_sample(scale) and not segments.is_crowded(num_nodes):  # its matrices would be too many
+        return False
+    return max(in_channels, out_channels) <= _widest_tile(x.device, x.dtype)

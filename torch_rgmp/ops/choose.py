@@ -5,19 +5,17 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torch_rgmp.ops.card import fits_tiles
+from torch_rgmp.ops.card import takes_tiles
+from torch_rgmp.ops.fold import Sign
+from torch_rgmp.ops.fused import kernel_calls
 from torch_rgmp.ops.probe import cpu_kernels_work, cuda_kernels_work
 from torch_rgmp.ops.segments import Segments
 
 BACKENDS = ("auto", "fused", "dense", "sparse", "scatter")
 
-# Edges per ordered pair of labels above which BLAS takes what the tensor-core kernel cannot. It is
-# an estimate from the gap between tensor-core and memory throughput, not a measurement.
-_DENSE_ABOVE = 0.25
-
 
 def choose_backend(
-    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[Sign]
 ) -> str:
     """The back end for these arguments, which are those that every back end takes."""
     if x.is_cuda:
@@ -30,23 +28,24 @@ def choose_backend(
 
 
 def _stock_backend(x: Tensor, segments: Segments) -> str:
-    if segments.num_edges > _DENSE_ABOVE * x.size(1) ** 2:
+    if segments.is_crowded(x.size(1)):
         return "dense"
     return "sparse"
 
 
 def _choose_on_cuda(
-    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[Sign]
 ) -> str:
     _, d_in, d_out = weights.shape
     stock = _stock_backend(x, segments)
     on_tiles = False
-    if segments.adjacency.size(2) and fits_tiles(x, d_out):  # the compiler settles an `if`
+    if takes_tiles(x, d_out, scale, segments):  # the compiler settles an `if`
         on_tiles = True
     if stock == "dense" and not on_tiles:
         return stock
-    weighted = scale is not None
+    scale_dims = 0 if scale is None else scale.dim()
     widths = (operator.index(d_in), operator.index(d_out))  # which it might keep symbolic
-    if cuda_kernels_work(x.device, x.dtype, *widths, tuple(signs), weighted, on_tiles):
-        return "fused"
-    return stock
+    for _, call_signs in kernel_calls(signs):
+        if not cuda_kernels_work(x.device, x.dtype, *widths, call_signs, scale_dims, on_tiles):
+            return stock
+    return "fused"

@@ -1,6 +1,6 @@
 """Folding the composition into the weights, and the activations that follow the sum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,8 @@ from torch.nn.functional import pad
 
 COMPOSITIONS = ("mult", "sub", "corr")
 SIGNS = {"pull": 1, "push": -1, "none": 0}
+
+Sign = int | Callable[[Tensor], Tensor]  # a slot's activation; see `ops`
 
 
 def fold(
@@ -32,11 +34,22 @@ def fold(
     return x, torch.cat([folded.flatten(0, 1), root[None]])
 
 
-def combine(x: Tensor, sums: Sequence[Tensor], weights: Tensor, signs: Sequence[int]) -> Tensor:
+def activated(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """A user's activation of `values [..., d]`. It gets rows `[N, d]` from every back end."""
+    rows = values.flatten(0, -2)
+    result = function(rows)
+    if not isinstance(result, Tensor) or result.shape != rows.shape:
+        raise ValueError("an activation must return a tensor of the same shape as its input")
+    return result.reshape(values.shape).to(values.dtype)
+
+
+def combine(x: Tensor, sums: Sequence[Tensor], weights: Tensor, signs: Sequence[Sign]) -> Tensor:
     """Finish the layer from each slot's sum over neighbours, shaped like `x`."""
     out = x @ weights[-1]
     for slot, sign in enumerate(signs):
-        if sign == 0:
+        if callable(sign):
+            out = out + activated(sign, sums[slot] @ weights[slot])
+        elif sign == 0:
             out = out + sums[slot] @ weights[slot]
         else:  # min(0, t) = -max(0, -t); unlike clamp, relu has derivative 0 at 0
             out = out.add((sums[slot] @ (sign * weights[slot])).relu(), alpha=sign)

@@ -24,7 +24,9 @@ from torch_rgmp.ops.autograd import (
     needs_standard_backward,
     standard_gradients,
 )
-from torch_rgmp.ops.segments import Segments
+from torch_rgmp.ops.fold import Sign, activated
+from torch_rgmp.ops.routes import per_sample
+from torch_rgmp.ops.segments import Segments, select_slots
 from torch_rgmp.ops.standard import standard
 
 LANES = 16  # the kernels take channels in groups of this many
@@ -75,18 +77,18 @@ class Direct:
         found = kernels.backward(*given, scale, segments)
         if scale is None or not scale.requires_grad:
             return found
-        return *found, kernels.scale_gradient(*given, segments)
+        return *found, kernels.scale_gradient(*given, segments, per_sample(scale))
 
 
-def _segments(graph: list[Tensor]) -> Segments:
-    return Segments._make([*graph, None])
+def _segments(graph: list[Any]) -> Segments:
+    return Segments(*graph)
 
 
 @torch.library.custom_op("torch_rgmp::layer", mutates_args=())
 def _layer(
     x: Tensor,  # [B, L, d_in]
     weights: Tensor,  # [S + 1, d_in, d_out]
-    scale: Tensor | None,  # [E]
+    scale: Tensor | None,  # [E] or [B, E]
     graph: list[Tensor],  # the tensors of a `Segments`
     signs: Sequence[int],
 ) -> tuple[Tensor, Tensor]:
@@ -108,7 +110,9 @@ def _layer_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     given = grad.contiguous(), gates, x.contiguous(), weights.contiguous()
     kernels, segments = _kernels(x.device.type), _segments(graph)
-    grad_scale = kernels.scale_gradient(*given, segments) if scale_grad else x.new_empty(0)
+    grad_scale = x.new_empty(0)
+    if scale_grad:
+        grad_scale = kernels.scale_gradient(*given, segments, per_sample(scale))
     grad_x, grad_weights = kernels.backward(*given, scale, segments)
     return grad_x, grad_weights, grad_scale
 
@@ -145,10 +149,46 @@ def working_dtype(x: Tensor) -> torch.dtype:
     return x.dtype if x.is_cuda else torch.promote_types(x.dtype, torch.float32)
 
 
+def kernel_calls(signs: Sequence[Sign]) -> list[tuple[int, tuple[int, ...]]]:
+    """The first slot and the signs of each call of the kernels.
+
+    They know only the three named activations. A run of such slots takes one call. Any other slot
+    takes its own, without an activation.
+    """
+    calls: list[tuple[int, tuple[int, ...]]] = []
+    for slot, sign in enumerate(signs):
+        if callable(sign):
+            calls.append((slot, (0,)))
+        elif slot == 0 or callable(signs[slot - 1]):
+            calls.append((slot, (sign,)))
+        else:
+            first, earlier = calls.pop()
+            calls.append((first, (*earlier, sign)))
+    return calls
+
+
 def fused(
+    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[Sign]
+) -> Tensor:
+    """The layer for `x [B, L, d_in]`."""
+    calls = kernel_calls(signs)
+    if not any(callable(sign) for sign in signs):
+        return _on_kernels(x, weights, scale, segments, calls[0][1])
+
+    out = x @ weights[-1]
+    for first, call_signs in calls:
+        stop = first + len(call_signs)
+        without_root = pad(weights[first:stop], (0, 0, 0, 0, 0, 1))
+        part = select_slots(segments, first, stop, x.size(1))
+        total = _on_kernels(x, without_root, scale, part, call_signs)
+        function = signs[first]
+        out = out + (activated(function, total) if callable(function) else total)
+    return out
+
+
+def _on_kernels(
     x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
 ) -> Tensor:
-    """The layer for `x [B, L, d_in]`; `scale [E]` weighs each message."""
     result, width, work = x.dtype, weights.size(2), working_dtype(x)
     extra_in, extra_out = -x.size(2) % LANES, -width % LANES
     if extra_in or extra_out:
@@ -159,5 +199,5 @@ def fused(
     if in_plain_memory(*inputs):
         out = KernelFunction.apply(Direct, standard, *inputs, segments, signs)
     else:
-        out, _ = _layer(*inputs, list(segments[:-1]), signs)
+        out, _ = _layer(*inputs, segments.tensors(), signs)
     return (out[..., :width] if extra_out else out).to(result)

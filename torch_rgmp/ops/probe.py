@@ -57,14 +57,17 @@ def cuda_kernels_work(
     d_in: int,
     d_out: int,
     signs: tuple[int, ...],
-    weighted: bool,
+    scale_dims: int,
     on_tiles: bool,
 ) -> bool:
-    """Whether the kernels of such a layer compile, launch and give the right result."""
+    """Whether the kernels of such a layer compile, launch and give the right result.
+
+    `scale_dims` is the number of dimensions of its edge weights, or 0 if it has none.
+    """
     if device in _failed_devices:
         return False
     try:
-        _try_kernels(device, dtype, d_in, d_out, signs, weighted, on_tiles)
+        _try_kernels(device, dtype, d_in, d_out, signs, scale_dims, on_tiles)
     except torch.OutOfMemoryError:  # which says nothing about the kernels
         raise
     except Exception as error:  # Triton, its compilers and the driver each raise their own kinds
@@ -81,7 +84,7 @@ def _try_kernels(
     d_in: int,
     d_out: int,
     signs: tuple[int, ...],
-    weighted: bool,
+    scale_dims: int,
     on_tiles: bool,
 ) -> None:
     """Run both passes outside autograd and any tracing, and raise if anything is amiss."""
@@ -92,9 +95,11 @@ def _try_kernels(
         x = _whole_numbers((1, _NODES, d_in), device)
         weights = _whole_numbers((len(signs) + 1, d_in, d_out), device) / d_in
         scale = None
-        if weighted:
+        if scale_dims:
             scale_type = torch.promote_types(dtype, torch.float32)
             scale = torch.ones(segments.num_edges, dtype=scale_type, device=device)
+            if scale_dims == 2:
+                scale = scale[None]
         dtype = fused.working_dtype(x.to(dtype))
         inputs = (x.to(dtype), weights.to(dtype), scale, segments, signs)
         with fused.untuned():

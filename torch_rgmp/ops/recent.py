@@ -15,17 +15,22 @@ from torch_rgmp.ops.segments import CHUNK, TILE, Segments, build_segments, padde
 class _Entry(NamedTuple):
     key: tuple[object, ...]
     contents: list[Tensor]
-    seen_as: list[tuple[weakref.ref[Tensor], int]]  # the last tensors to match, and their versions
+    seen_as: list[tuple[weakref.ref[Tensor], object]]  # the last tensors to match, and `_stamp`
     segments: Segments
 
 
 _recent: deque[_Entry] = deque(maxlen=4)
 
 
+def _stamp(tensor: Tensor) -> object:
+    """What changes with a write through torch, or with an assignment to `.data`."""
+    return tensor._version, tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
 def _untouched(entry: _Entry, parts: list[Tensor]) -> bool:
     return len(entry.seen_as) == len(parts) and all(
-        seen() is part and part._version == version
-        for (seen, version), part in zip(entry.seen_as, parts, strict=True)
+        seen() is part and _stamp(part) == stamp
+        for (seen, stamp), part in zip(entry.seen_as, parts, strict=True)
     )
 
 
@@ -51,7 +56,7 @@ def _remembered(
             found = _Entry(key, [part.clone() for part in parts], [], built)
         _recent.appendleft(found)
     if trust:
-        found.seen_as[:] = [(weakref.ref(part), part._version) for part in parts]
+        found.seen_as[:] = [(weakref.ref(part), _stamp(part)) for part in parts]
     return found.segments
 
 
@@ -61,7 +66,9 @@ def _segments_op(
 ) -> list[Tensor]:
     segments = _remembered(edge_index, edge_type, Layout(*layout), n_id, trust=False)
     # Compiled code may reuse an operator's outputs as scratch space, so it gets copies.
-    return [part.clone() for part in segments._replace(adjacency=segments.adjacency.int())[:-1]]
+    return [
+        part.clone() for part in segments._replace(adjacency=segments.adjacency.int()).tensors()
+    ]
 
 
 @_segments_op.register_fake

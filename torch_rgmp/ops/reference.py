@@ -1,6 +1,6 @@
 """Equation 9 as it reads. Slow; every back end is tested against it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -21,12 +21,17 @@ def reference(
     weight: Tensor,  # [2, d_in, d_out], or [1, d_in, d_out] if directions are not split
     root: Tensor,  # [d_in, d_out]
     rel: Tensor,  # [R, d_in]
-    activations: Sequence[str] = ("pull", "push"),
+    activations: Sequence[str | Callable[[Tensor], Tensor]] = ("pull", "push"),
     composition: str = "mult",
     aggr: str = "sum",
-    edge_weight: Tensor | None = None,  # [E]
+    edge_weight: Tensor | None = None,  # [E] or [B, E]
 ) -> Tensor:  # [..., L, d_out]
     """The layer's output, from one dense adjacency matrix per relation and direction."""
+    if edge_weight is not None and edge_weight.dim() == 2:
+        layer = (edge_index, edge_type, weight, root, rel, activations, composition, aggr)
+        rows = zip(x, edge_weight, strict=True)
+        return torch.stack([reference(states, *layer, scale) for states, scale in rows])
+
     num_nodes = x.size(-2)
     source, target = edge_index
     scale = x.new_ones(len(source)) if edge_weight is None else edge_weight
@@ -42,7 +47,9 @@ def reference(
                 count = torch.bincount(target[chosen], minlength=num_nodes)
                 adjacency = adjacency / count.clamp(min=1)[:, None]
             total = adjacency @ _compose(x, rel[relation], composition) @ weight[direction]
-            if activation == "pull":
+            if callable(activation):
+                total = activation(total.flatten(0, -2)).view_as(total)
+            elif activation == "pull":
                 total = total.relu()
             elif activation == "push":
                 total = -(-total).relu()

@@ -26,6 +26,11 @@ class Routes(NamedTuple):
     degree: Tensor  # [E], the size of the edge's segment
 
 
+def per_sample(scale: Tensor | None) -> bool:
+    """Whether each sample weighs the edges in its own way."""
+    return scale is not None and scale.dim() == 2
+
+
 def check_shapes(edge_index: Tensor, edge_type: Tensor | None) -> None:
     """The checks that need no values, and so do not break a compiled graph."""
     if edge_index.dim() != 2 or edge_index.size(0) != 2:

@@ -13,6 +13,10 @@ TILE = 64  # rows of the adjacency matrix that one program multiplies on CUDA
 
 _MOST_CELLS = 1 << 24  # of the adjacency matrices on one side: 2,048 labels with two relations
 
+# Edges per ordered pair of labels. It is an estimate from the gap between tensor-core and memory
+# throughput, not a measurement.
+_CROWDED_ABOVE = 0.25
+
 
 class Segments(NamedTuple):
     """Edges grouped by slot and node: segment `slot * L + node`.
@@ -35,14 +39,20 @@ class Segments(NamedTuple):
     shared_neighbour: Tensor
     shared_parent: Tensor
     layout: Layout | None = None  # not known inside an operator
+    block: int = 0  # if not 0, no edge leaves a run of this many nodes; see `ops.subgraphs`
 
     @property
     def num_edges(self) -> int:
         """E."""
         return self.degree.size(0)
 
+    def is_crowded(self, num_nodes: int) -> bool:
+        """Whether there are so many edges that products with matrices beat walking them."""
+        return self.num_edges > _CROWDED_ABOVE * num_nodes**2
 
-TENSOR_FIELDS = Segments._fields[:-1]
+    def tensors(self) -> list[Tensor]:
+        """The fields that an operator can take."""
+        return list(self[:-2])
 
 
 def padded_size(layout: Layout, num_edges: int) -> int:
@@ -108,9 +118,51 @@ def build_segments(
     )
 
 
+def sparse_segments(
+    ptr: Tensor,
+    neighbour: Tensor,
+    order: Tensor,
+    edge_index: Tensor,
+    degree: Tensor,
+    *,
+    layout: Layout,
+) -> Segments:
+    """Edges that are sorted already, without what only the CUDA kernels read."""
+    chunks = neighbour.new_empty(2, 0)
+    adjacency = neighbour.new_empty(2, layout.slots, 0, 0, dtype=torch.int8)
+    cells = order.new_empty(2, 0)
+    spans = neighbour.new_empty(2, layout.slots, 0, 2)
+    on_cuda = (chunks, adjacency, cells, spans)
+    shared = no_shared_sums(ptr.device)
+    return Segments(ptr, neighbour, order, edge_index, degree, *on_cuda, *shared, layout)
+
+
 def with_shared_sums(segments: Segments, layout: Layout) -> Segments:
     """`segments` for a graph that will serve many calls, which repays the search for sums."""
     shared = find_shared_sums(segments.ptr, segments.neighbour, layout.slots, layout.num_nodes)
     return segments._replace(
         shared_ptr=shared.ptr, shared_neighbour=shared.neighbour, shared_parent=shared.parent
+    )
+
+
+def select_slots(segments: Segments, first: int, stop: int, num_nodes: int) -> Segments:
+    """The graph with only these slots. The other edges keep their places, as ignored loops do."""
+    slots = stop - first
+    size = segments.adjacency.size(2)
+
+    def renumbered(places: Tensor, per_slot: int, outside: int) -> Tensor:
+        moved = places - first * per_slot
+        return torch.where((moved >= 0) & (moved < slots * per_slot), moved, outside)
+
+    source, segment = segments.edge_index
+    return segments._replace(
+        ptr=segments.ptr[:, first * num_nodes : stop * num_nodes + 1].contiguous(),
+        edge_index=torch.stack([source, renumbered(segment, num_nodes, slots * num_nodes)]),
+        chunks=renumbered(segments.chunks, 1, -1),
+        adjacency=segments.adjacency[:, first:stop].contiguous(),
+        cells=renumbered(segments.cells, size * size, slots * size * size),
+        spans=segments.spans[:, first:stop].contiguous(),
+        shared_ptr=segments.shared_ptr[:, first:stop].contiguous(),
+        shared_parent=segments.shared_parent[:, first:stop].contiguous(),
+        layout=None,
     )

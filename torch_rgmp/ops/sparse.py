@@ -1,4 +1,8 @@
-"""The `sparse` back end: sums over neighbours as sparse-dense matrix products."""
+"""The `sparse` back end: sums over neighbours as sparse-dense matrix products.
+
+States are `[G, L, width]` here, for G differently weighted copies of the graph. If all samples
+weigh the edges alike, G is 1 and they lie side by side in `width`. Otherwise each is one copy.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -9,7 +13,8 @@ from torch import Tensor
 
 from torch_rgmp._utils.optional import require
 from torch_rgmp.ops.autograd import WAITS_FOR_DEVICE
-from torch_rgmp.ops.fold import combine
+from torch_rgmp.ops.fold import Sign, combine
+from torch_rgmp.ops.routes import per_sample
 from torch_rgmp.ops.segments import Segments
 
 _GATHER_ELEMENTS = 1 << 22
@@ -34,28 +39,41 @@ def _slot(
     return starts - starts[0], neighbour[edges].long(), order[edges]
 
 
+def _block_diagonal(
+    scale: Tensor, starts: Tensor, column: Tensor, edges: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The CSR parts of one matrix that holds a copy of a slot for each row of `scale [G, E]`."""
+    copies = torch.arange(len(scale), device=scale.device)[:, None]
+    ends = (starts[1:] + copies * len(edges)).flatten()
+    columns = (column + copies * (len(starts) - 1)).flatten()
+    return torch.cat([starts[:1], ends]), columns, scale[:, edges].flatten()
+
+
 # Opaque operators, because torch.compile cannot trace sparse tensors.
 @torch.library.custom_op("torch_rgmp::spmm", mutates_args=(), tags=WAITS_FOR_DEVICE)
 def _spmm(
     x: Tensor, scale: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int, side: int
 ) -> Tensor:
     """`A[slot] @ x` for side 0, and `A[slot].T @ x` for side 1."""
-    starts, column, edges = _slot(ptr[side], neighbour[side], order[side], slot, len(x))
+    parts = _slot(ptr[side], neighbour[side], order[side], slot, x.size(1))
+    rows = x.flatten(0, 1)
+    matrix = csr_tensor(*_block_diagonal(scale, *parts), len(rows))
     with torch.autocast(x.device.type, enabled=False):
-        return csr_tensor(starts, column, scale[edges], len(x)) @ x
+        return (matrix @ rows).view(x.shape)
 
 
 @torch.library.custom_op("torch_rgmp::edge_dots", mutates_args=(), tags=WAITS_FOR_DEVICE)
 def _edge_dots(
     grad: Tensor, x: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int
 ) -> Tensor:
-    """`grad[target] . x[source]` for each edge of the slot, and 0 for the others."""
-    starts, source, edges = _slot(ptr[0], neighbour[0], order[0], slot, len(x))
+    """`[G, E]`: `grad[target] . x[source]` for each edge of the slot, and 0 for the others."""
+    copies, num_nodes, width = x.shape
+    starts, source, edges = _slot(ptr[0], neighbour[0], order[0], slot, num_nodes)
     target = torch.repeat_interleave(starts.diff())
-    dots = x.new_zeros(order.size(1))
-    step = max(1, _GATHER_ELEMENTS // max(1, x.size(1)))
+    dots = x.new_zeros(copies, order.size(1))
+    step = max(1, _GATHER_ELEMENTS // max(1, copies * width))
     for at, u, v in zip(edges.split(step), target.split(step), source.split(step), strict=True):
-        dots[at] = (grad[u] * x[v]).sum(1)
+        dots[:, at] = (grad[:, u] * x[:, v]).sum(2)
     return dots
 
 
@@ -73,24 +91,24 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 _spmm.register_fake(lambda x, *_: torch.empty_like(x))
-_edge_dots.register_fake(lambda grad, x, ptr, neighbour, order, slot: x.new_empty(order.size(1)))
+_edge_dots.register_fake(lambda _, x, ptr, ends, order, slot: x.new_empty(x.size(0), order.size(1)))
 _spmm.register_autograd(_backward, setup_context=_save)
 
 
 def _torch_sparse_product(x: Tensor, scale: Tensor, segments: Segments, slot: int) -> Tensor:
     torch_sparse = require("torch_sparse", "A SparseTensor adjacency")
-    starts, column, edges = _slot(
-        segments.ptr[0], segments.neighbour[0], segments.order[0], slot, len(x)
-    )
+    parts = _slot(segments.ptr[0], segments.neighbour[0], segments.order[0], slot, x.size(1))
+    starts, column, values = _block_diagonal(scale, *parts)
+    rows = x.flatten(0, 1)
     adjacency = torch_sparse.SparseTensor(
         rowptr=starts,
         col=column,
-        value=scale[edges],
-        sparse_sizes=(len(x), len(x)),
+        value=values,
+        sparse_sizes=(len(rows), len(rows)),
         is_sorted=True,
         trust_data=True,
     )
-    return torch_sparse.matmul(adjacency, x)
+    return torch_sparse.matmul(adjacency, rows)
 
 
 def sparse(
@@ -98,18 +116,26 @@ def sparse(
     weights: Tensor,
     scale: Tensor | None,
     segments: Segments,
-    signs: Sequence[int],
+    signs: Sequence[Sign],
     use_torch_sparse: bool = False,
 ) -> Tensor:
-    """The layer for `x [B, L, d_in]`; `scale [E]` weighs each message."""
-    by_node = x.transpose(0, 1).contiguous()  # [L, B, d]
-    flat = by_node.flatten(1).to(torch.promote_types(x.dtype, torch.float32))
-    scale = flat.new_ones(segments.degree.size(0)) if scale is None else scale.to(flat.dtype)
+    """The layer for `x [B, L, d_in]`."""
+    separate = per_sample(scale)
+    states = (x if separate else x.transpose(0, 1)).contiguous()
+    copies = states.to(torch.promote_types(x.dtype, torch.float32))
+    if scale is None:
+        scale = copies.new_ones(segments.num_edges)
+    scale = scale.to(copies.dtype)
+    if not separate:
+        copies = copies.flatten(1)[None]
+        scale = scale[None]
+
     sums = []
     for slot in range(len(signs)):
         if use_torch_sparse:
-            total = _torch_sparse_product(flat, scale, segments, slot)
+            total = _torch_sparse_product(copies, scale, segments, slot)
         else:
-            total = _spmm(flat, scale, segments.ptr, segments.neighbour, segments.order, slot, 0)
-        sums.append(total.view(by_node.shape).to(x.dtype))
-    return combine(by_node, sums, weights, signs).transpose(0, 1).contiguous()
+            total = _spmm(copies, scale, segments.ptr, segments.neighbour, segments.order, slot, 0)
+        sums.append(total.view(states.shape).to(x.dtype))
+    out = combine(states, sums, weights, signs)
+    return out if separate else out.transpose(0, 1).contiguous()

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.messages import argument
 from torch_rgmp._utils.typing import History, Labels, Numbers, Rows
+from torch_rgmp.nn.graph_holder import GraphHolder
 from torch_rgmp.training import distributed
 from torch_rgmp.training._sources import BatchSource, Item, LoaderSource, RowSource
 from torch_rgmp.training._step import Step
@@ -28,16 +29,6 @@ from torch_rgmp.training.threads import sharing_cores
 
 # Settings that may differ when a run resumes.
 _FREE = ("max_time", "device", "precision", "compile", "checkpoint", "verbose", "name")
-# Buffers that follow from the others, and so say nothing more about a run.
-_DERIVED = (
-    "sorted_chunks",
-    "sorted_adjacency",
-    "sorted_cells",
-    "sorted_spans",
-    "sorted_shared_ptr",
-    "sorted_shared_neighbour",
-    "sorted_shared_parent",
-)
 
 
 def train(
@@ -214,8 +205,7 @@ class Trainer:
         settings = {k: v for k, v in vars(self.config).items() if k not in _FREE}
         shapes = [tuple(p.shape) for p in self.parameters]
         data = [part.identity() for part in (self.training, self.validation) if part is not None]
-        buffers = (v for name, v in self.model.named_buffers() if not name.endswith(_DERIVED))
-        edges = [v for v in buffers if v.dim() and not v.is_floating_point()]
+        edges = _structure(self.model)
         run = fingerprint(settings, self.architecture, shapes, edges, data)
         checkpoint = Checkpoint(self.config.checkpoint, run)
         if (stored := checkpoint.read()) is not None:
@@ -253,7 +243,7 @@ class Trainer:
                     bar.update()
         total, seen = distributed.average(totals).tolist()
         record = {"epoch": epoch + 1, "train_loss": _check_finite(total / seen, epoch)}
-        distributed.share(v for name, v in self.model.named_buffers() if "sorted_" not in name)
+        distributed.share(self.model.buffers())
         scores = distributed.agree(self._validate() if distributed.rank() == 0 else {})
         _check_finite(scores.get("loss", 0.0), epoch, "validation loss")
         self.stopping.update(scores, self.model)
@@ -269,6 +259,17 @@ class Trainer:
             return {}
         with seeded(self.config.seed, self.device):  # a loader draws a seed, and may sample
             return validate(self.model, self.validation, self.objective, self.config, self.device)
+
+
+def _structure(model: nn.Module) -> list[Any]:
+    """The model's graphs, and any other tables of integers that it holds."""
+    tables: dict[int, Any] = {}
+    for module in model.modules():
+        found = [buffer for buffer in module.buffers(recurse=False) if buffer.dim()]
+        if isinstance(module, GraphHolder):
+            found += module.identity()
+        tables |= {id(table): table for table in found if not table.is_floating_point()}
+    return list(tables.values())
 
 
 def _check_finite(loss: float, epoch: int, what: str = "loss") -> float:

@@ -98,8 +98,18 @@ def _storable(params: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _check_no_code(graph: LabelGraph) -> None:
+    for name, activation in zip(graph.relation_names, graph.activations, strict=True):
+        if callable(activation):
+            raise ValueError(
+                f"a model file holds no code, so it cannot store the activation of the relation "
+                f'{name!r}: use "pull", "push" or "none", or keep model_.state_dict()'
+            )
+
+
 def save(path: FilePath, estimator: str, params: Mapping[str, Any], fitted: FittedModel) -> None:
     """Write a fitted classifier, whose class has the name `estimator`."""
+    _check_no_code(fitted.graph)
     tensors, changed = packed(_tensors(fitted))
     given_relations = None
     if isinstance(params["graph"], LabelGraph):

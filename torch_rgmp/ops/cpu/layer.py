@@ -21,6 +21,7 @@ from torch_rgmp.ops.cpu.twins import next_twin
 from torch_rgmp.ops.segments import Segments
 
 _SAMPLES_PER_THREAD = 8  # from this many on, an uneven share of whole samples costs little
+_COMMON_WIDTHS = (16, 64)  # of the default model and the paper's, which get kernels of their own
 
 
 class _Sizes(NamedTuple):
@@ -30,6 +31,8 @@ class _Sizes(NamedTuple):
     d_out: int
     slots: int
     parts: int  # ranges of nodes in each sample; a task is one range of one sample
+    closed: bool  # whether no edge leaves a range
+    fixed_width: tuple[int, ...]  # see `_widths`
 
 
 class _Buffers(NamedTuple):
@@ -61,10 +64,22 @@ class _Backward(NamedTuple):
     by_target: Any  # [S * L + 1], the forward pass's `ptr`
     grad_x: Any
     grad_weights: Any  # [pieces, S + 1, d_in, d_out]
-    gated: Any  # [pieces, L, d_out], one slot's share of one sample's `grad`
+    gated: Any  # [pieces, targets, d_out], one slot's share of `grad` at a task's targets
     walk: Walk
     sizes: _Sizes
     buffers: _Buffers
+
+
+@helper
+def _widths(sizes: _Sizes) -> tuple[int, int]:
+    """`d_in` and `d_out`, as constants if `fixed_width` has an entry for each vector of both.
+
+    A tuple's length is part of its type, so numba then compiles a kernel for just that width.
+    """
+    width = LANES * len(sizes.fixed_width)
+    if width:
+        return width, width
+    return sizes.d_in, sizes.d_out
 
 
 @helper
@@ -74,16 +89,17 @@ def _clear(memory: Any, count: int) -> None:
 
 
 @helper
-def _row_to_fetch(walk: Walk, slots: int, slot: int, node: int) -> int:
-    """Where to prefetch from: the next rows, or if samples are small, the next sample's."""
+def _row_to_fetch(walk: Walk, slots: int, slot: int, node: int, start: int, stop: int) -> int:
+    """Where to prefetch from: the next rows, or if tasks are small, the next task's."""
     if walk.fetch_until:
         return node
-    return walk.num_nodes + (slot * walk.num_nodes + node - TILE) // slots
+    return stop + (slot * (stop - start) + node - start - TILE) // slots
 
 
 def _forward(piece: int, pieces: int, pointer: Any) -> None:
     x, weights, signs, out, gates, walk, sizes, buffers = pointer[0]
-    batch, num_nodes, d_in, d_out, slots, parts = sizes
+    batch, num_nodes, _, _, slots, parts, _, _ = sizes
+    d_in, d_out = _widths(sizes)
     sums = buffers.tiles + piece * 3 * buffers.tile_size
     products = sums + buffers.tile_size
     nodes = buffers.nodes + piece * TILE
@@ -98,6 +114,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
         start, stop = share(num_nodes, task % parts, parts)
         rows = x + sample * num_nodes * d_in
         result = out + sample * num_nodes * d_out
+        scale = walk.scale + sample * walk.scale_stride
 
         root = weights + slots * d_in * d_out
         for node in range(start, stop, TILE):
@@ -118,8 +135,10 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
                 sum_shared(partials, rows, d_in, walk, slot)
             node = start
             while node < stop:
-                count, node = sum_tile(sums, nodes, partials, rows, d_in, walk, slot, node, stop)
-                later = _row_to_fetch(walk, slots, slot, node)
+                count, node = sum_tile(
+                    sums, nodes, partials, rows, scale, d_in, walk, slot, node, stop
+                )
+                later = _row_to_fetch(walk, slots, slot, node, start, stop)
                 ahead = (result + later * d_out, rows + later * d_in)
                 matmul(products, products, sums, matrix, (count, d_out, d_in), strides, ahead)
                 for i in range(count):
@@ -138,13 +157,13 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
     args = pointer[0]
     walk = args.walk
     buffers = args.buffers
-    batch, num_nodes, d_in, d_out, slots, parts = args.sizes
+    batch, num_nodes, _, _, slots, parts, closed, _ = args.sizes
+    d_in, d_out = _widths(args.sizes)
     sums = buffers.tiles + piece * 3 * buffers.tile_size
     inputs = sums + buffers.tile_size
     products = inputs + buffers.tile_size
     nodes = buffers.nodes + piece * TILE
     partials = buffers.partials + piece * buffers.partials_size
-    gated = args.gated + piece * num_nodes * d_out
     matrix_size = d_in * d_out
     grad_weights = args.grad_weights + piece * (slots + 1) * matrix_size
     _clear(grad_weights, (slots + 1) * matrix_size)
@@ -159,6 +178,10 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
         rows = args.x + sample * num_nodes * d_in
         upstream = args.grad + sample * num_nodes * d_out
         result = args.grad_x + sample * num_nodes * d_in
+        scale = walk.scale + sample * walk.scale_stride
+        first_target = start if closed else 0
+        targets = stop - start if closed else num_nodes
+        gated = args.gated + (piece * targets - first_target) * d_out
 
         root = args.transposed + slots * matrix_size
         grad_root = grad_weights + slots * matrix_size
@@ -178,7 +201,7 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
             twins = walk.twins + slot * num_nodes
             by_target = args.by_target + slot * num_nodes
             bits = args.gates + (sample * slots + slot) * num_nodes * (d_out // LANES)
-            for node in range(num_nodes):
+            for node in range(first_target, first_target + targets):
                 if by_target[node] < by_target[node + 1]:
                     for at in range(node * d_out, (node + 1) * d_out, LANES):
                         store(gated + at, keep(load(upstream + at), bits[at >> 4]))
@@ -187,7 +210,9 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
             node = start
             while node < stop:
                 first = node
-                count, node = sum_tile(sums, nodes, partials, gated, d_out, walk, slot, node, stop)
+                count, node = sum_tile(
+                    sums, nodes, partials, gated, scale, d_out, walk, slot, node, stop
+                )
                 ahead = (result + first * d_in, rows + first * d_in)
                 matmul(products, products, sums, matrix, (count, d_in, d_out), to_input, ahead)
                 # Twins share a row of `sums`, so their states add up in one row of `inputs`.
@@ -206,7 +231,7 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
                             store(result + at, load(result + at) + load(products + here))
                             store(inputs + here, load(inputs + here) + load(rows + at))
                         source = next_twin(twins[source])
-                later = _row_to_fetch(walk, slots, slot, node)
+                later = _row_to_fetch(walk, slots, slot, node, start, stop)
                 ahead = (upstream + later * d_out, rows + later * d_in)
                 shape = (d_in, d_out, count)
                 matmul(grad_matrix, grad_matrix, inputs, sums, shape, to_weights, ahead)
@@ -214,9 +239,10 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
 
 def _edge_dots(piece: int, pieces: int, pointer: Any) -> None:
     """Add up each edge's message, dotted with its target's gated gradient."""
-    grad, gates, x, weights, ptr, neighbour, all_dots, all_messages, sizes = pointer[0]
-    batch, num_nodes, d_in, d_out, slots, _ = sizes
-    dots = all_dots + piece * ptr[slots * num_nodes]
+    grad, gates, x, weights, ptr, neighbour, all_dots, all_messages, sizes = pointer[0][:9]
+    num_edges, separate = pointer[0][9:]
+    batch, num_nodes, _, _, slots, _, _, _ = sizes
+    d_in, d_out = _widths(sizes)
     messages = all_messages + piece * num_nodes * d_out
     shape = (num_nodes, d_out, d_in)
     strides = (d_out, ZERO, d_in, 1, d_out)
@@ -225,6 +251,7 @@ def _edge_dots(piece: int, pieces: int, pointer: Any) -> None:
     for task in range(first_task, last_task):
         sample = task // slots
         slot = task % slots
+        dots = all_dots + (sample if separate else piece) * num_edges
         rows = x + sample * num_nodes * d_in
         upstream = grad + sample * num_nodes * d_out
         matrix = weights + slot * d_in * d_out
@@ -249,8 +276,16 @@ def _divide(x: Tensor, weights: Tensor, segments: Segments) -> tuple[int, _Sizes
     parts = threads
     if batch % threads == 0 or batch >= _SAMPLES_PER_THREAD * threads:
         parts = 1
+    if segments.block:
+        parts = max(1, num_nodes // segments.block)
     pieces = min(piece_count(work), max(1, batch * parts))
-    return pieces, _Sizes(batch, num_nodes, d_in, weights.size(2), len(weights) - 1, parts)
+    d_out = weights.size(2)
+    fixed_width: tuple[int, ...] = ()
+    if d_in == d_out and d_in in _COMMON_WIDTHS and x.dtype == torch.float32:
+        fixed_width = (0,) * (d_in // LANES)
+    slots = len(weights) - 1
+    closed = segments.block > 0
+    return pieces, _Sizes(batch, num_nodes, d_in, d_out, slots, parts, closed, fixed_width)
 
 
 def _buffers(x: Tensor, pieces: int, sizes: _Sizes, walk: Walk) -> _Buffers:
@@ -309,7 +344,7 @@ def backward(
         by_target=segments.ptr[0],
         grad_x=torch.empty_like(x),
         grad_weights=x.new_empty(pieces, *weights.shape),
-        gated=x.new_empty(pieces, *grad.shape[1:]),
+        gated=x.new_empty(pieces, segments.block or sizes.num_nodes, sizes.d_out),
         walk=walk,
         sizes=sizes,
         buffers=_buffers(x, pieces, sizes, walk),
@@ -319,16 +354,15 @@ def backward(
 
 
 def scale_gradient(
-    grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments
+    grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments, separate: bool
 ) -> Tensor:
-    """The gradient of `scale`; see `ops.fused`."""
+    """The gradient of `scale`: `[B, E]` if the samples have `separate` ones, or else `[E]`."""
     _, sizes = _divide(x, weights, segments)
     pieces = thread_count(x.numel() * sizes.d_out)
-    counted = segments.order[0, : segments.ptr[0, -1]]  # all but the ignored loops
-    dots = x.new_zeros(pieces, len(counted))
+    dots = x.new_zeros(sizes.batch if separate else pieces, segments.num_edges)
     messages = x.new_empty(pieces, *grad.shape[1:])
-    bits = gates.view(torch.uint16)
-    ptr = segments.ptr[0]
-    neighbour = segments.neighbour[0]
-    launch(_edge_dots, pieces, (grad, bits, x, weights, ptr, neighbour, dots, messages, sizes))
-    return x.new_zeros(segments.num_edges).index_copy_(0, counted, dots.sum(0))
+    inputs = (grad, gates.view(torch.uint16), x, weights, segments.ptr[0], segments.neighbour[0])
+    launch(_edge_dots, pieces, (*inputs, dots, messages, sizes, segments.num_edges, separate))
+    if not separate:
+        dots = dots.sum(0)
+    return torch.empty_like(dots).index_copy_(-1, segments.order[0], dots)

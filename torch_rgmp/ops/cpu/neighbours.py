@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_rgmp.ops.cpu.compiler import helper
 from torch_rgmp.ops.cpu.simd import LANES, load, prefetch, store
 from torch_rgmp.ops.cpu.twins import find_twins, repeats_earlier
+from torch_rgmp.ops.routes import per_sample
 from torch_rgmp.ops.segments import Segments
 
 TILE = 48  # nodes whose sums stay in the first-level cache until they are multiplied
@@ -31,7 +32,8 @@ class Walk(NamedTuple):
     shared_ptr: Any  # [S, 2L + 1], which then takes the place of `ptr` for `neighbour`
     parent: Any  # [S, 2L]
     neighbour: Any  # [E]
-    scale: Any  # [E], in the order of `neighbour`
+    scale: Any  # [E] or [B, E], in the order of `neighbour`
+    scale_stride: int  # from one sample's to the next's
     num_nodes: int
     fetch_until: int  # the edges before it have their rows prefetched; 0 if samples are small
 
@@ -46,26 +48,31 @@ def make_walk(
     if scale is None:
         sorted_scale = rows.new_ones(len(neighbour))
     else:
-        sorted_scale = scale.index_select(0, segments.order[side])
+        sorted_scale = scale.index_select(-1, segments.order[side])
 
     twins = rows.new_zeros(len(ptr) - 1, dtype=torch.int32)
-    if whole_samples and batch >= _TWIN_BATCH and num_nodes >= _TWIN_NODES:
+    alike = whole_samples and not per_sample(scale)
+    if alike and batch >= _TWIN_BATCH and num_nodes >= _TWIN_NODES:
         find_twins(sorted_scale, ptr, neighbour, twins.view(-1, num_nodes))
 
     shared = whole_samples and scale is None and segments.shared_ptr.numel() > 0
+    shared_ptr = parent = ptr  # which stands in for what is never read
     if shared:
         neighbour = segments.shared_neighbour[side]
+        shared_ptr = segments.shared_ptr[side]
+        parent = segments.shared_parent[side]
     fetch_until = 0
-    if num_nodes * width > _CACHED:
+    if (segments.block or num_nodes) * width > _CACHED:
         fetch_until = max(1, len(neighbour) - _AHEAD)
     return Walk(
         ptr=ptr,
         twins=twins,
         shared=shared,
-        shared_ptr=segments.shared_ptr[side],
-        parent=segments.shared_parent[side],
+        shared_ptr=shared_ptr,
+        parent=parent,
         neighbour=neighbour,
         scale=sorted_scale,
+        scale_stride=len(neighbour) if per_sample(scale) else 0,
         num_nodes=num_nodes,
         fetch_until=fetch_until,
     )
@@ -73,7 +80,7 @@ def make_walk(
 
 @helper
 def _add_edges(
-    into: Any, start: Any, rows: Any, width: int, walk: Walk, first: int, last: int
+    into: Any, start: Any, rows: Any, scale: Any, width: int, walk: Walk, first: int, last: int
 ) -> None:
     """Write the row `start`, plus the rows of the edges from `first` to `last`, at `into`."""
     neighbour = walk.neighbour
@@ -90,7 +97,7 @@ def _add_edges(
         d = load(start + (j + 3 * LANES))
         for edge in range(first, last):
             row = rows + (neighbour[edge] * width + j)
-            factor = walk.scale[edge]
+            factor = scale[edge]
             a = a + load(row) * factor
             b = b + load(row + LANES) * factor
             c = c + load(row + 2 * LANES) * factor
@@ -103,7 +110,7 @@ def _add_edges(
     while j < width:
         a = load(start + j)
         for edge in range(first, last):
-            a = a + load(rows + (neighbour[edge] * width + j)) * walk.scale[edge]
+            a = a + load(rows + (neighbour[edge] * width + j)) * scale[edge]
         store(into + j, a)
         j += LANES
 
@@ -119,7 +126,7 @@ def sum_shared(partials: Any, rows: Any, width: int, walk: Walk, slot: int) -> N
         last = ptr[number + 1]
         if first < last or parent[number]:
             start = partials + parent[number] * width
-            _add_edges(partials + number * width, start, rows, width, walk, first, last)
+            _add_edges(partials + number * width, start, rows, walk.scale, width, walk, first, last)
 
 
 @helper
@@ -128,6 +135,7 @@ def sum_tile(
     nodes: Any,
     partials: Any,
     rows: Any,
+    scale: Any,
     width: int,
     walk: Walk,
     slot: int,
@@ -153,7 +161,7 @@ def sum_tile(
                 first = shared_ptr[node]
                 last = shared_ptr[node + 1]
                 start = partials + parent[node] * width
-            _add_edges(sums + count * width, start, rows, width, walk, first, last)
+            _add_edges(sums + count * width, start, rows, scale, width, walk, first, last)
             nodes[count] = node
             count += 1
         node += 1

@@ -19,12 +19,14 @@ from torch import Tensor
 from torch_rgmp.ops import segments as structure
 from torch_rgmp.ops.card import card_of
 from torch_rgmp.ops.cuda.common import bucket, launch, open_gates
+from torch_rgmp.ops.routes import per_sample
 from torch_rgmp.ops.segments import Segments
 
 CHUNK = tl.constexpr(structure.CHUNK)
 UNROLL = tl.constexpr(4)  # loads in flight in each thread, to cover memory's latency
 
 _GROUPS, _WARPS = 64, 2  # of the kernels that are not tuned
+_DOT_ENTRIES = 512  # of one program of `sample_edge_kernel`: 8 for each thread
 _HUB_REGISTERS = 128  # left to itself, ptxas stops at 72 for float64 on sm_90, and spills
 _HALF_BACKWARD_REGISTERS = 64  # and here at 48 on sm_120
 _tuned = triton.autotune(
@@ -48,6 +50,12 @@ def _gated(value, gates):
     groups, lanes = tl.arange(0, value.shape[0]), tl.arange(0, value.shape[1])
     bit = (groups[:, None] * value.shape[1] + lanes[None, :]) % 8
     return tl.where((gates.to(tl.int32) >> bit) & 1 != 0, value, 0)
+
+
+@triton.jit
+def _scales_of(scale, sample, batch, num_edges):
+    """Where each sample's row of `scale [B, E]` starts. Those past the batch borrow the last."""
+    return scale + tl.minimum(sample, batch - 1) * num_edges
 
 
 @triton.jit
@@ -93,7 +101,7 @@ def _sum_segment(start, partial, size, rows, gates, live, neighbour, order, scal
 def hub_kernel(
     values,  # forward: the products, [B, L, S + 1, d]; backward: the gradient, [B, L, d]
     gates,  # [B, S, L, d / 8], or None in the forward pass
-    scale,  # [E] or None
+    scale,  # [E], [B, E] if SEPARATE, or None
     neighbour,  # [2, E]
     order,  # [2, E]
     chunks,  # [2, E / CHUNK]
@@ -105,16 +113,17 @@ def hub_kernel(
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
     GROUPS: tl.constexpr,
+    SEPARATE: tl.constexpr,
 ):
     SIDE: tl.constexpr = 0 if gates is None else 1
     STEP: tl.constexpr = (SLOTS + 1) * WIDTH if gates is None else WIDTH
     count = num_edges // CHUNK
     chunk = tl.program_id(0) % count
     slot = tl.load(chunks + SIDE * count + chunk)
+    sample, byte, live, channel = _groups(tl.program_id(0) // count, batch, WIDTH, GROUPS, LANES)
+    if SEPARATE:
+        scale = _scales_of(scale, sample, batch, num_edges)
     if slot >= 0:
-        sample, byte, live, channel = _groups(
-            tl.program_id(0) // count, batch, WIDTH, GROUPS, LANES
-        )
         rows = values + sample * num_nodes * STEP + (1 - SIDE) * slot * WIDTH + channel
         total, first = tl.zeros(rows.shape, partial.dtype.element_ty), chunk * CHUNK
         ends, places = neighbour + SIDE * num_edges, order + SIDE * num_edges
@@ -173,6 +182,7 @@ def forward_kernel(
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
     GROUPS: tl.constexpr,
+    SEPARATE: tl.constexpr,
 ):
     SLOTS: tl.constexpr = len(SIGNS)
     STEP: tl.constexpr = (SLOTS + 1) * WIDTH
@@ -180,6 +190,8 @@ def forward_kernel(
     sample, byte, live, channel = _groups(
         tl.program_id(0) // num_nodes, batch, WIDTH, GROUPS, LANES
     )
+    if SEPARATE:
+        scale = _scales_of(scale, sample, batch, num_edges)
     rows, runs = products + sample * num_nodes * STEP + channel, partial + sample * WIDTH + channel
     result = tl.load(rows + node * STEP + SLOTS * WIDTH, live).to(partial.dtype.element_ty)
     for slot in range(SLOTS):
@@ -214,11 +226,14 @@ def backward_kernel(
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
     GROUPS: tl.constexpr,
+    SEPARATE: tl.constexpr,
 ):
     node = (tl.program_id(0) % num_nodes).to(tl.int64)
     sample, byte, live, channel = _groups(
         tl.program_id(0) // num_nodes, batch, WIDTH, GROUPS, LANES
     )
+    if SEPARATE:
+        scale = _scales_of(scale, sample, batch, num_edges)
     rows, runs = grad + sample * num_nodes * WIDTH + channel, partial + sample * WIDTH + channel
     own = grad_products + (sample * num_nodes + node) * (SLOTS + 1) * WIDTH + channel
     ends, places, size = neighbour + num_edges, order + num_edges, batch * WIDTH
@@ -261,6 +276,41 @@ def edge_kernel(
     tl.store(dots + edge, tl.sum(total))
 
 
+@triton.jit(do_not_specialize=_SIZES[:3])
+def sample_edge_kernel(
+    grad,
+    gates,
+    products,
+    edge_index,
+    dots,  # [B, E]
+    batch,
+    num_nodes,
+    num_edges,
+    SLOTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EDGES: tl.constexpr,
+):
+    """As `edge_kernel`, for a few edges of one sample."""
+    blocks = tl.cdiv(num_edges, EDGES)
+    sample = (tl.program_id(0) // blocks).to(tl.int64)
+    edge = tl.program_id(0) % blocks * EDGES + tl.arange(0, EDGES)[:, None]
+    channel = tl.arange(0, BLOCK)[None, :]
+    source = tl.load(edge_index + edge, edge < num_edges, other=0)
+    segment = tl.load(edge_index + num_edges + edge, edge < num_edges, other=0)
+    slot = segment // num_nodes
+    target = segment % num_nodes
+    live = (edge < num_edges) & (slot < SLOTS) & (channel < WIDTH)
+
+    upstream = tl.load(grad + (sample * num_nodes + target) * WIDTH + channel, live, other=0)
+    first_byte = (sample * SLOTS * num_nodes + segment) * (WIDTH // 8)
+    bits = tl.load(gates + first_byte + channel // 8, live, other=0)
+    at = ((sample * num_nodes + source) * (SLOTS + 1) + slot) * WIDTH + channel
+    message = tl.load(products + at, live, other=0).to(dots.dtype.element_ty)
+    terms = _gated(upstream, bits).to(dots.dtype.element_ty) * message
+    tl.store(dots + sample * num_edges + edge, tl.sum(terms, 1, keep_dims=True), edge < num_edges)
+
+
 def _side_by_side(weights: Tensor) -> Tensor:
     return weights.transpose(0, 1).flatten(1)  # [d_in, (S + 1) * d_out]
 
@@ -300,6 +350,7 @@ def _walk(
             WIDTH=width,
             LANES=lanes,
             GROUPS=_GROUPS,
+            SEPARATE=per_sample(scale),
             num_warps=_WARPS,
             **_registers(_HUB_REGISTERS, values.device),
         )
@@ -309,6 +360,7 @@ def _walk(
         *(values, scale, segments.ptr, *edges, partial, into, gates, *sizes, bucket(batch)),
         WIDTH=width,
         LANES=lanes,
+        SEPARATE=per_sample(scale),
         **constants,
     )
 
@@ -348,18 +400,24 @@ def backward(
 
 
 def scale_gradient(
-    grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments
+    grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments, separate: bool
 ) -> Tensor:
-    """The gradient of `scale`; see `ops.fused`."""
-    dots = x.new_empty(segments.num_edges, dtype=_sum_type(x))
-    if len(dots):
-        edge_kernel[(len(dots),)](
-            *(grad, gates, x @ _side_by_side(weights), segments.edge_index, dots),
-            *(*x.shape[:2], len(dots)),
-            SLOTS=len(weights) - 1,
-            WIDTH=grad.size(2),
-            LANES=16 // grad.element_size(),
-            GROUPS=_GROUPS,
-            num_warps=_WARPS,
-        )
+    """The gradient of `scale`: `[B, E]` if the samples have `separate` ones, or else `[E]`."""
+    batch, num_nodes, width = grad.shape
+    num_edges = segments.num_edges
+    shape = (batch, num_edges) if separate else (num_edges,)
+    dots = x.new_empty(shape, dtype=_sum_type(x))
+    if not dots.numel():
+        return dots
+    products = x @ _side_by_side(weights)
+    args = (grad, gates, products, segments.edge_index, dots, batch, num_nodes, num_edges)
+    constants = {"SLOTS": len(weights) - 1, "WIDTH": width, "num_warps": _WARPS}
+    if separate:
+        block = triton.next_power_of_2(width)
+        edges = max(1, _DOT_ENTRIES // block)
+        grid = (batch * triton.cdiv(num_edges, edges),)
+        sample_edge_kernel[grid](*args, BLOCK=block, EDGES=edges, **constants)
+    else:
+        lanes = 16 // grad.element_size()
+        edge_kernel[(num_edges,)](*args, LANES=lanes, GROUPS=_GROUPS, **constants)
     return dots

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_rgmp.ops.card import fits_tiles
+from torch_rgmp.ops.card import takes_tiles
 from torch_rgmp.ops.cuda import gather, tiles
 from torch_rgmp.ops.segments import Segments
 
 
-def family(x: Tensor, weights: Tensor, segments: Segments) -> ModuleType:
+def family(x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments) -> ModuleType:
     """`tiles` where the graph keeps matrices and the card can take them, and otherwise `gather`."""
-    if segments.adjacency.size(2) and fits_tiles(x, weights.size(2)):
+    if takes_tiles(x, weights.size(2), scale, segments):
         return tiles
     return gather
 
@@ -31,7 +31,7 @@ def forward(
 ) -> None:
     """Fill `out` and `gates`; see `ops.fused`."""
     if x.numel():
-        _run(family(x, weights, segments).forward, x, weights, scale, segments, *rest)
+        _run(family(x, weights, scale, segments).forward, x, weights, scale, segments, *rest)
 
 
 def backward(
@@ -45,7 +45,8 @@ def backward(
     """The gradients of `x` and `weights`; see `ops.fused`."""
     if not x.numel():
         return torch.empty_like(x), torch.zeros_like(weights)
-    return _run(family(x, weights, segments).backward, grad, gates, x, weights, scale, segments)
+    kernels = family(x, weights, scale, segments)
+    return _run(kernels.backward, grad, gates, x, weights, scale, segments)
 
 
 def scale_gradient(*args: Any) -> Tensor:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from torch_rgmp.ops import segments as structure
 from torch_rgmp.ops.cuda.common import bucket, launch, open_gates
+from torch_rgmp.ops.routes import per_sample
 from torch_rgmp.ops.segments import Segments
 
 TILE = tl.constexpr(structure.TILE)
@@ -86,6 +87,14 @@ def _neighbour_sums(
     return total.to(values.dtype.element_ty)
 
 
+@triton.jit
+def _matrices_of(adjacency, sample, tiles, SLOTS: tl.constexpr, SEPARATE: tl.constexpr):
+    """Where a sample's matrices start. If each has its own, `TILE` spare cells follow them."""
+    if SEPARATE:
+        adjacency += sample * (SLOTS * tiles * tiles * TILE + 1) * TILE
+    return adjacency
+
+
 @_tuned
 @triton.jit(do_not_specialize=_SIZES)
 def forward_kernel(
@@ -104,11 +113,13 @@ def forward_kernel(
     BLOCK_IN: tl.constexpr,
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
+    SEPARATE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
     SLOTS: tl.constexpr = len(SIGNS)
     tiles = tl.cdiv(num_nodes, TILE)
     tile, sample = tl.program_id(0) % tiles, (tl.program_id(0) // tiles).to(tl.int64)
+    adjacency = _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE)
     states = x + sample * num_nodes * D_IN
     root = _load(weights + SLOTS * D_IN * D_OUT, 0, D_IN, BLOCK_IN, D_OUT, BLOCK_OUT)
     own = _load(states, tile * TILE, num_nodes, TILE, D_IN, BLOCK_IN)
@@ -150,10 +161,12 @@ def states_kernel(
     BLOCK_IN: tl.constexpr,
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
+    SEPARATE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
     tiles = tl.cdiv(num_nodes, TILE)
     tile, sample = tl.program_id(0) % tiles, (tl.program_id(0) // tiles).to(tl.int64)
+    adjacency = _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE)
     upstream = grad + sample * num_nodes * D_OUT
     root = _load(weights + SLOTS * D_IN * D_OUT, 0, D_IN, BLOCK_IN, D_OUT, BLOCK_OUT)
     own = _load(upstream, tile * TILE, num_nodes, TILE, D_OUT, BLOCK_OUT)
@@ -189,6 +202,7 @@ def weights_kernel(
     BLOCK_IN: tl.constexpr,
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
+    SEPARATE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
     tiles, slot, part = tl.cdiv(num_nodes, TILE), tl.program_id(0), tl.program_id(1)
@@ -203,7 +217,7 @@ def weights_kernel(
             band = slot * tiles + tile
             bits = gates + (sample * SLOTS + slot) * num_nodes * (D_OUT // 8)
             sums = _neighbour_sums(
-                adjacency,
+                _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE),
                 spans,
                 band,
                 upstream,
@@ -225,12 +239,15 @@ def _graph(x: Tensor, scale: Tensor | None, segments: Segments, side: int) -> tu
     """One side's adjacency and spans. Weights, which may change with each call, are written in."""
     adjacency = segments.adjacency[side]
     if scale is not None:
-        flat = scale.new_zeros(adjacency.numel() + 1)
-        adjacency = flat.index_add_(0, segments.cells[side], scale).to(x.dtype)
+        # The first spare cell takes the ignored loops, and the others keep samples aligned.
+        flat = scale.new_zeros(*scale.shape[:-1], adjacency.numel() + structure.TILE)
+        adjacency = flat.index_add_(-1, segments.cells[side], scale).to(x.dtype)
     return adjacency, segments.spans[side]
 
 
-def _plan(x: Tensor, weights: Tensor) -> tuple[int, tuple[int, ...], dict[str, Any]]:
+def _plan(
+    x: Tensor, weights: Tensor, scale: Tensor | None
+) -> tuple[int, tuple[int, ...], dict[str, Any]]:
     """The number of tiles in the batch, and the sizes and constants that all three kernels take."""
     batch, num_nodes, d_in = x.shape
     d_out, tiles = weights.size(2), -(-num_nodes // structure.TILE)
@@ -241,6 +258,7 @@ def _plan(x: Tensor, weights: Tensor) -> tuple[int, tuple[int, ...], dict[str, A
         "BLOCK_IN": 1 << (d_in - 1).bit_length(),
         "BLOCK_OUT": 1 << (d_out - 1).bit_length(),
         "PRECISION": "tf32x3" if exact else "tf32",
+        "SEPARATE": per_sample(scale),
     }
     return batch * tiles, (batch, num_nodes, bucket(tiles)), constants
 
@@ -255,7 +273,7 @@ def forward(
     gates: Tensor,
 ) -> None:
     """Fill `out` and `gates`; see `ops.fused`."""
-    tasks, sizes, constants = _plan(x, weights)
+    tasks, sizes, constants = _plan(x, weights, scale)
     tensors = x, weights, *_graph(x, scale, segments, 0), out, gates
     launch(forward_kernel, (tasks,), *tensors, *sizes, SIGNS=tuple(signs), **constants)
 
@@ -269,7 +287,7 @@ def backward(
     segments: Segments,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `x` and `weights`; see `ops.fused`."""
-    (tasks, sizes, constants), (matrices, d_in, d_out) = _plan(x, weights), weights.shape
+    (tasks, sizes, constants), (matrices, d_in, d_out) = _plan(x, weights, scale), weights.shape
     constants["SLOTS"] = matrices - 1
     parts = min(tasks, _MOST_PARTS, _PARTIAL_ENTRIES // (d_in * d_out))
     grad_x, partial = torch.empty_like(x), x.new_empty((parts, *weights.shape), dtype=torch.float32)
