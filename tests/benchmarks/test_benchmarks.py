@@ -166,3 +166,21 @@ def test_rewiring_keeps_degrees(script):
     assert (
         len(tables[0].merge(tables[1], on=["source", "target", "relation"])) < graph.num_edges / 3
     )
+
+
+def test_candidates(script, tmp_path):
+    sizes = ["--labels", "90", "--neighbours", "4", "--candidates", "9", "--batch", "3"]
+    script("candidates").main([*sizes, "--seconds-each", "0.01", "--out", str(tmp_path)])
+    rows = pd.read_csv(tmp_path / "candidates-cpu.csv").set_index("candidates")
+    assert rows.loc["related", "edges_per_row"].min() > rows.loc["at random", "edges_per_row"].max()
+
+
+def test_each_protocol_reads_what_it_may_choose_on(script):
+    protocols = script("protocols")
+    validation = np.array([[0.9, 0.1], [0.2, 0.1]])  # by epoch and threshold
+    test = np.array([[0.1, 0.2], [0.3, 0.4]])
+    found = {
+        name: protocols.figure(validation, test, protocol)
+        for name, protocol in protocols.PROTOCOLS.items()
+    }
+    assert found == {"nothing": 0.1, "the threshold": 0.2, "the epoch": 0.3, "both": 0.4}

@@ -34,6 +34,12 @@ def test_custom_loop(run):
     assert figure("example-F1", run("custom_loop")) > 0.55
 
 
+def test_gated_edges(run):
+    out = run("gated_edges", "--seeds", 1, "--max-epochs", 8)
+    assert figure("fixed graph", out) > 0.5
+    assert figure("gated edges", out) > 0.5
+
+
 def test_bookmarks_synthetic_says_so(run):
     out = run("bookmarks", "--synthetic", "--rows", 40, "--max-epochs", 1)
     assert "SYNTHETIC" in out
