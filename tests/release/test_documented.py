@@ -34,8 +34,11 @@ def positions(described):
     return {name: place for place, name in enumerate(names)}
 
 
-def broken_parameters(before, now):
-    """The names of the parameters for which a call that suited `before` may fail or differ."""
+def broken_parameters(before, now, declared=()):
+    """The names of the parameters for which a call that suited `before` may fail or differ.
+
+    Those that the changelog has `declared` may have another default.
+    """
     broken = []
     for name, was in before.items():
         if name not in now:
@@ -43,7 +46,7 @@ def broken_parameters(before, now):
             continue
         has_moved = positions(before).get(name) not in (None, positions(now).get(name))
         has_other_default = was["default"] not in (None, now[name]["default"])
-        if has_moved or has_other_default:
+        if has_moved or (has_other_default and name not in declared):
             broken.append(name)
     for name, added in now.items():
         if name not in before and added["default"] is None and added["kind"] not in VARIADIC:
@@ -51,7 +54,7 @@ def broken_parameters(before, now):
     return broken
 
 
-def broken_flags(before, now):
+def broken_flags(before, now, declared=()):
     """The flags for which a command line that suited `before` may fail or differ."""
     broken = [flag for flag in before if flag not in now]
     for flag, current in now.items():
@@ -63,31 +66,31 @@ def broken_flags(before, now):
             keeps_choices = True
         else:
             keeps_choices = was["choices"] and set(was["choices"]) <= set(current["choices"])
-        same_default = current["default"] == was["default"]
-        if newly_required or not (takes_as_many and keeps_choices and same_default):
+        keeps_default = current["default"] == was["default"] or flag in declared
+        if newly_required or not (takes_as_many and keeps_choices and keeps_default):
             broken.append(flag)
     return broken
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_names_and_arguments_stay_unless_the_changelog_says_otherwise(release):
+def test_names_and_arguments_stay(release):
     declared = declared_breaks(release)
     breaks = []
     for path, before in recorded(release, "names").items():
         now = parameters(resolve_name(path))
-        broken = broken_parameters(before or {}, now or {})
-        breaks += [f"{path}({name})" for name in broken if name not in declared]
+        broken = broken_parameters(before or {}, now or {}, declared)
+        breaks += [f"{path}({name})" for name in broken]
     assert breaks == []
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_flags_stay_unless_the_changelog_says_otherwise(release):
+def test_flags_stay(release):
     declared = declared_breaks(release)
     now = command_flags()
     breaks = []
     for command, before in recorded(release, "flags").items():
-        broken = broken_flags(before, now[command])
-        breaks += [f"{command} {flag}" for flag in broken if flag not in declared]
+        broken = broken_flags(before, now[command], declared)
+        breaks += [f"{command} {flag}" for flag in broken]
     assert breaks == []
 
 
@@ -123,3 +126,8 @@ def test_a_broken_flag_is_noticed(change):
     was = {"nargs": None, "choices": ["a", "b"], "default": "a", "required": False}
     now = {} if change is None else {"--kind": was | change}
     assert broken_flags({"--kind": was}, now) == ["--kind"]
+
+
+def test_the_changelog_excuses_only_a_default():
+    before = parameters(lambda x=1, y=1: None)
+    assert broken_parameters(before, parameters(lambda x=2: None), {"x", "y"}) == ["y"]

@@ -13,7 +13,6 @@ import torch
 
 from tests.release.cases_0_1_0 import COMMANDS, RECIPES, STORED, modules
 from torch_rgmp import load
-from torch_rgmp.cli import main
 from torch_rgmp.estimators.experts import EXPERTS
 from torch_rgmp.training.checkpoint import Checkpoint
 
@@ -22,24 +21,11 @@ EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 X, Y = np.array(EXPECTED["X"]), np.array(EXPECTED["y"])
 
 
-@pytest.fixture(params=["as stored", "saved again"])
-def stored(request, tmp_path):
-    """The path of a stored model, or of the same model in today's format."""
-
-    def path_of(name, **options):
-        if request.param == "as stored":
-            return RELEASE / name
-        load(RELEASE / name, device="cpu", **options).save(tmp_path / "model.safetensors")
-        return tmp_path / "model.safetensors"
-
-    return path_of
-
-
 @pytest.mark.parametrize("name", ["default-table", "default-text", "paper", "lamp", "encoder"])
 def test_models(stored, name):
     expected = json.loads((RELEASE / "models.json").read_text())[name]
     encoder = torch.nn.Linear(6, 4) if name == "encoder" else None
-    path = stored(f"{name}.safetensors", encoder=encoder)
+    path = stored(RELEASE / f"{name}.safetensors", encoder=encoder)
     classifier = load(path, encoder=encoder, device="cpu")
     rows = (pd.DataFrame if isinstance(expected["X"], dict) else np.array)(expected["X"])
     np.testing.assert_allclose(classifier.predict_proba(rows), expected["proba"], atol=1e-5)
@@ -48,7 +34,7 @@ def test_models(stored, name):
 
 def test_a_model_with_relations(stored):
     expected = EXPECTED["relations"]
-    classifier = load(stored("relations.safetensors"), device="cpu")
+    classifier = load(stored(RELEASE / "relations.safetensors"), device="cpu")
     assert [relation.constraint for relation in classifier.relations] == [
         "implies",
         "excludes",
@@ -61,22 +47,8 @@ def test_a_model_with_relations(stored):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_models_of_the_command(stored, name, tmp_path, capsys):
-    folder, output = RELEASE / "command", tmp_path / "output.csv"
-    model = stored(f"command/{name}.safetensors")
-    given = [str(model), str(folder / COMMANDS[name][0]), "--device", "cpu"]
-    for kind, options in [("proba", ["--probabilities"]), ("tags", [])]:
-        assert not main(["predict", *given, *options, "-o", str(output)])
-        got, want = (
-            pd.read_csv(file, dtype={"id": str}) for file in (output, folder / f"{name}-{kind}.csv")
-        )
-        pd.testing.assert_frame_equal(got[want.columns], want, atol=1e-5, rtol=0)
-    capsys.readouterr()
-    assert not main(["evaluate", *given, "--json"])
-    got = pd.json_normalize(json.loads(capsys.readouterr().out))
-    want = pd.json_normalize(json.loads((folder / f"{name}-scores.json").read_text()))
-    want = want.select_dtypes("number")
-    pd.testing.assert_frame_equal(got[want.columns], want, atol=1e-4, rtol=0)
+def test_models_of_the_command(check_command, name):
+    check_command(RELEASE / "command", name, COMMANDS[name][0])
 
 
 @pytest.mark.parametrize("name", ["conv", "paper", "lifted", "lamp"])

@@ -5,7 +5,6 @@ import shutil
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -14,7 +13,6 @@ from sklearn.multiclass import OneVsRestClassifier
 from tests.release import cases_0_2_0 as cases
 from tests.support import ROOT
 from torch_rgmp import load
-from torch_rgmp.cli import main
 
 RELEASE = ROOT / "tests" / "release" / "stored" / "0.2.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
@@ -32,25 +30,14 @@ def not_stored(name):
     return {}
 
 
-@pytest.fixture(params=["as stored", "saved again"])
-def stored(request, tmp_path):
-    """The path of a stored model, or of the same model in today's format."""
-
-    def path_of(name, **options):
-        if request.param == "as stored":
-            return RELEASE / name
-        load(RELEASE / name, device="cpu", **options).save(tmp_path / "model.safetensors")
-        return tmp_path / "model.safetensors"
-
-    return path_of
-
-
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_models(stored, name):
     expected = EXPECTED["models"][name]
     rows = cases.MODELS[name]
     options = not_stored(name)
-    classifier = load(stored(f"models/{name}.safetensors", **options), device="cpu", **options)
+    classifier = load(
+        stored(RELEASE / f"models/{name}.safetensors", **options), device="cpu", **options
+    )
     for suffix, known in [("", None), ("_given_known", cases.KNOWN)]:
         proba = classifier.predict_proba(rows, known=known)
         np.testing.assert_allclose(proba, expected[f"proba{suffix}"], atol=1e-5)
@@ -70,22 +57,8 @@ def test_the_default_models_state_dict():
 
 
 @pytest.mark.parametrize("name", cases.COMMANDS)
-def test_models_of_the_command(stored, name, tmp_path, capsys):
-    folder = RELEASE / "command"
-    output = tmp_path / "output.csv"
-    model = stored(f"command/{name}.safetensors")
-    given = [str(model), str(folder / cases.COMMANDS[name][0]), "--device", "cpu"]
-    for kind, options in [("proba", ["--probabilities"]), ("tags", [])]:
-        assert not main(["predict", *given, *options, "-o", str(output)])
-        got = pd.read_csv(output, dtype={"id": str})
-        want = pd.read_csv(folder / f"{name}-{kind}.csv", dtype={"id": str})
-        pd.testing.assert_frame_equal(got[want.columns], want, atol=1e-5, rtol=0)
-    capsys.readouterr()
-    assert not main(["evaluate", *given, "--json"])
-    got = pd.json_normalize(json.loads(capsys.readouterr().out))
-    want = pd.json_normalize(json.loads((folder / f"{name}-scores.json").read_text()))
-    want = want.select_dtypes("number")
-    pd.testing.assert_frame_equal(got[want.columns], want, atol=1e-4, rtol=0)
+def test_models_of_the_command(check_command, name):
+    check_command(RELEASE / "command", name, cases.COMMANDS[name][0])
 
 
 def contents(folder):
