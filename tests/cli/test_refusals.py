@@ -80,3 +80,22 @@ def test_declared_relations_are_obeyed_unless_that_is_turned_off(fit, rgmp, fold
     Path("apart.csv").write_text("Corn,grain\n")
     assert any({"corn", "grain"} <= row for row in tags("--no-respect-relations"))
     assert not any({"corn", "grain"} <= row for row in tags())
+
+
+def test_a_file_of_which_the_model_knows_nothing_is_refused(fit, rgmp, frame):
+    assert fit("--columns", "text").status == 0
+    foreign = frame.assign(text="ничего знакомого")
+    foreign.to_csv("a.csv", index=False)
+    assert (
+        "a.csv: none of the 40 rows has a word" in rgmp("predict", "m.safetensors", "a.csv").error
+    )
+    assert "none of the 40 rows" in fit("--columns", "text", "--validation", "a.csv").error
+    pd.concat([frame, frame, foreign[:3]]).to_csv("a.csv", index=False)
+    assert rgmp("predict", "m.safetensors", "a.csv", "--batch-size", 40).status == 0
+
+
+def test_a_matrix_of_which_the_model_knows_nothing_is_refused(fit, rgmp):
+    Path("a.svm").write_text("0 1:1\n1 2:1\n" * 10)
+    Path("b.svm").write_text("0 7:1\n1 8:1\n")
+    assert fit(data="a.svm", labels=()).status == 0
+    assert "all its features are past" in rgmp("predict", "m.safetensors", "b.svm").error

@@ -40,6 +40,12 @@ def test_a_misspelt_word_still_counts():
     ).tolist() == [0, 1, 2, 3]
 
 
+def test_a_description_names_its_label_in_any_letter_case():
+    texts, y = sentences(30)
+    clf = classifier(label_descriptions={"Pension": "retirement"}, max_epochs=1).fit(texts, y)
+    assert "retirement" in clf.features_.label_texts
+
+
 def test_punctuation_counts():
     texts, _ = sentences(90)
     marks = np.resize(["?", "!", "."], len(texts))

@@ -79,12 +79,12 @@ def test_a_given_mark_is_remembered_and_can_be_given_again(from_files):
     assert from_files(file, file, {"decimal": "."}, decimal=",") == [1.234, 1]
 
 
-def test_a_file_read_without_trainings_mark_is_told(tmp_path):
+def test_a_file_read_without_trainings_mark_is_refused(tmp_path):
     (tmp_path / "train.tsv").write_text("x\tn\n5.200\t1\n12,50\t1\n")
     (tmp_path / "new.tsv").write_text("x\tn\n5.200\t1\n")
     train = read(tmp_path / "train.tsv")
     encoder = TableEncoder().fit(train.X)
-    with pytest.warns(UserWarning, match="column 'x'.*decimal=','"):
+    with pytest.raises(ValueError, match=r"column 'x'.*decimal mark.*decimal="):
         encoder.transform(read(tmp_path / "new.tsv").X)
     new = read(tmp_path / "new.tsv", decimals=train.decimals)
     assert encoder.transform(new.X).tolist() == [[5200, 1]]
@@ -258,7 +258,7 @@ def test_a_number_with_a_unit():
         [3],
     ]
     with pytest.warns(UserWarning, match="'2 h' is not a number"):
-        assert np.isnan(features(["90 min", "45 min"], ["2 h"])).all()
+        assert np.isnan(features(["90 min", "45 min"], ["2 h", "5 min"])[0]).all()
     mixed = pd.DataFrame({"x": ["90 min", "45 min", "2 seasons"] * 4})
     assert TableEncoder().fit(mixed).columns_ == {"x": "category"}
 
@@ -273,3 +273,38 @@ def test_a_name_wins_over_a_pattern_of_types():
     frame = pd.DataFrame({"n.a": [1, 2], "n.b": [1, 2], "x": [1, 2]})
     encoder = TableEncoder({"n.b": "category", "n.*": "ignore"}).fit(frame)
     assert encoder.columns_ == {"n.a": "ignore", "n.b": "category", "x": "number"}
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [
+        (["90 min", "45 min"], ["1.5 h"]),
+        (["90 min", "45 min"], ["1.5 h", "5 min", "20 min"] * 3),
+        ([1.5, 7], ["low", "high", None, "low"]),
+        (["2024-01-15", "2024-02-20"], [45306, 45342]),
+    ],
+)
+def test_a_column_that_is_written_in_another_way_is_refused(training, new):
+    with pytest.raises(ValueError, match=r"column 'x', row 1: .* cells cannot be read"):
+        features(training, new)
+
+
+def test_a_given_type_is_final_for_a_column_of_many_words():
+    cells = ["5", "7 or 8", "over 9", "ca. 3"]
+    with pytest.warns(UserWarning, match="read as missing"):
+        assert features(cells, cells, "number")[0] == 5
+
+
+def test_a_category_with_none_of_its_usual_levels_is_refused():
+    with pytest.raises(ValueError, match=r"row 1: 'Telefon' is not a level .* nor is any other"):
+        features(["phone", "mail"] * 5, ["Telefon", "Brief", None, "Brief"])
+    with pytest.warns(UserWarning, match="not a level"):  # one new level
+        assert not features(["phone", "mail"] * 5, ["chat"] * 4).any()
+    with pytest.warns(UserWarning, match="not a level"):  # a column in which new ones are usual
+        assert not features(["Ann"] * 3 + ["Bo", "Cy"], ["Di", "Ed", "Flo"], "category").any()
+
+
+@pytest.mark.parametrize("kind", ["category", "set"])
+def test_levels_that_differ_in_letter_case_are_one(kind):
+    X = features(["PHONE", *["phone", "mail"] * 3], ["phone", "PHONE", "Phone"], kind)
+    assert X.tolist() == [[0, 1]] * 3

@@ -263,7 +263,10 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`X` as the model takes it, and `known` as a matrix."""
         check_is_fitted(self)
         known = self._known(known)
-        return self.features_.transform(X, type(self).__name__), known
+        owner = type(self).__name__
+        if known is not None:  # which inform a row even if its features do not
+            return self.features_.transform(X, owner), known
+        return self.features_.transform_new(X, owner), None
 
     def _one_row(self, row: Any, known: Any) -> tuple[Any, sparse.csr_array | None]:
         """`_prepared`, for a row and its known labels that need not be in a batch."""

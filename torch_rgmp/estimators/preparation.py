@@ -59,7 +59,7 @@ def prepare_data(
     validation = None
     if X_val is not None:
         y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
-        validation = Labelled.checked(features.transform(X_val, owner), y_val, suffix="_val")
+        validation = Labelled.checked(features.transform_new(X_val, owner), y_val, suffix="_val")
         if not (validation.y.data == 1).any():
             raise ValueError("y_val has none of the labels of y, so nothing can be judged by it")
         validation = _without_copies(validation, training, features)

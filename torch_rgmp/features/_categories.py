@@ -11,12 +11,13 @@ import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._utils.labels import ones_at
-from torch_rgmp._utils.names import NameIndex, tidy
-from torch_rgmp.features._column import Column, cells_of, warn_of_cells
-from torch_rgmp.io.cells import TRUTH, Cell, as_text, map_distinct, to_code
+from torch_rgmp._utils.names import NameIndex, fold, tidy
+from torch_rgmp.features._column import Column, cells_of, refuse_unknown_levels, warn_of_cells
+from torch_rgmp.io.cells import TRUTH, Cell, are_rare, as_text, map_distinct, to_code
 
 _MOST_LEVELS = 30_000  # as many features as a column of text may have
 _SEPARATORS = "|;,"
+_USUAL_ROWS = 3  # of a level that is no one-off
 
 
 @dataclass
@@ -25,21 +26,31 @@ class CategoryColumn(Column):
 
     A cell that is no level as it stands matches one that differs only in letter case, or else the
     only one with its value: a spreadsheet saves `02134` as `2134`, and an export `yes` as `TRUE`.
+
+    Attributes:
+        is_closed: Whether nearly all training rows had a usual level, so that new rows should too.
     """
 
     kind = "category"
     levels: list[str]
+    is_closed: bool = False
 
     @classmethod
     def fit(cls, series: pd.Series) -> Self:
         counts: Counter[Any] = Counter(map_distinct(_level, cells_of(series)))
         del counts[None]
-        return cls(sorted(level for level, _ in counts.most_common(_MOST_LEVELS)))
+        counts = _by_commonest_spelling(counts)
+        column = cls(sorted(level for level, _ in counts.most_common(_MOST_LEVELS)))
+        one_offs = sum(count for count in counts.values() if count < _USUAL_ROWS)
+        column.is_closed = len(counts) > 1 and are_rare(one_offs, counts.total())
+        return column
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
         levels = map_distinct(_level, cells_of(series))
         found = map_distinct(self._find, levels)
         unseen = [row for row, level in enumerate(levels) if level and not found[row]]
+        if self.is_closed:
+            refuse_unknown_levels(series, unseen)
         warn_of_cells(series, unseen, "is not a level that the model knows, and is read as empty")
         return ones_at(found, len(self.levels)).astype(float)
 
@@ -85,7 +96,7 @@ class SetColumn(CategoryColumn):
     def fit(cls, series: pd.Series) -> Self:
         cells = cells_of(series)
         rows = map_distinct(partial(levels_in, separators=separator_of(cells)), cells)
-        counts = Counter(level for row in rows for level in row)
+        counts = _by_commonest_spelling(Counter(level for row in rows for level in row))
         return cls(sorted(level for level, _ in counts.most_common(_MOST_LEVELS)))
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
@@ -99,6 +110,15 @@ class SetColumn(CategoryColumn):
 
     def describe(self) -> str:
         return super().describe().replace("category,", "set of")
+
+
+def _by_commonest_spelling(counts: Counter[str]) -> Counter[str]:
+    """The counts with levels that differ only in letter case as one."""
+    spellings: dict[str, str] = {}
+    merged: Counter[str] = Counter()
+    for level, count in counts.most_common():
+        merged[spellings.setdefault(fold(level), level)] += count
+    return merged
 
 
 def separator_of(cells: Sequence[Cell]) -> str:

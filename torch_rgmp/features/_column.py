@@ -1,5 +1,6 @@
 """What the encoders of single columns have in common."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._utils.messages import CellWarning, option, shorten
-from torch_rgmp.io.cells import Cell, are_rare, clean
+from torch_rgmp.io.cells import Cell, are_rare, clean, is_missing
 
 Block: TypeAlias = np.ndarray | sparse.spmatrix
 
 ROW_NUMBERS = "row of the file"  # the name of an index that holds the numbers for messages
+_LEAST_UNREAD = 3  # fewer words among numbers, or unknown levels, may be those of a few odd rows
+_MANY_LOST = 0.2  # of the cells: four times as many as training lets pass
 
 
 @dataclass
@@ -76,6 +79,51 @@ def are_slips(series: pd.Series, rows: Sequence[int]) -> bool:
     """Whether these cells are rare in the column, of which `series` may be the latest batch."""
     filled = sum(cell is not None for cell in cells_of(series)) / len(series)
     return are_rare(len(rows), filled * _row_number(series, len(series) - 1))
+
+
+def is_small_batch(X: object) -> bool:
+    """Whether `X` is the latest batch of a file, and so short that its rows may all be slips."""
+    if not isinstance(X, pd.DataFrame):
+        return False
+    return are_rare(len(X), _row_number(X.iloc[:, 0], len(X) - 1))
+
+
+def has_many_strays(series: pd.Series, values: np.ndarray) -> bool:
+    """Whether more than a few of the cells that hold something gave NaN."""
+    filled = np.array([not is_missing(cell) for cell in cells_of(series)])
+    return not are_rare(int((filled & np.isnan(values)).sum()), filled.sum())
+
+
+def refuse_unreadable(series: pd.Series, rows: Sequence[int], expected: str) -> None:
+    """Refuse new rows if these cells show that the column is not written as in training.
+
+    A word such as `TBD` says that there is no value. A cell with digits would lose one.
+    """
+    if not rows or are_slips(series, rows):
+        return
+    filled = sum(not is_missing(cell) for cell in cells_of(series))
+    with_digits = [row for row in rows if re.search(r"\d", str(series.iloc[row]))]
+    many_are_lost = len(with_digits) >= max(_LEAST_UNREAD, _MANY_LOST * filled)
+    most_are_unread = 2 * len(rows) > filled and (with_digits or len(rows) >= _LEAST_UNREAD)
+    if many_are_lost or most_are_unread:
+        problem = (
+            f"is not {expected}, and {len(rows):,} of {filled:,} cells cannot be read; write them "
+            "as in training, or leave them empty"
+        )
+        raise ValueError(cell_message(series, (with_digits or rows)[0], problem))
+
+
+def refuse_unknown_levels(series: pd.Series, rows: Sequence[int]) -> None:
+    """Refuse new rows if these are all their filled cells, and not just one new level."""
+    if len(rows) < _LEAST_UNREAD or are_slips(series, rows):
+        return
+    filled = sum(cell is not None for cell in cells_of(series))
+    if len(rows) == filled and len(set(map(str, series.iloc[rows]))) > 1:
+        problem = (
+            "is not a level that the model knows, nor is any other cell there; write them as in "
+            "training, or leave them empty"
+        )
+        raise ValueError(cell_message(series, rows[0], problem))
 
 
 def warn_of_cells(series: pd.Series, rows: Sequence[int], problem: str) -> None:

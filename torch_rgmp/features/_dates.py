@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from torch_rgmp._utils.messages import option
-from torch_rgmp.features._column import Column, are_slips, cell_message, cells_of, handle_strays
+from torch_rgmp.features._column import (
+    Column,
+    are_slips,
+    cell_message,
+    cells_of,
+    handle_strays,
+    has_many_strays,
+    refuse_unreadable,
+)
 from torch_rgmp.features._numbers import centre_and_spread, standardise
 from torch_rgmp.io.cells import DateFormat, as_text, is_missing
 
@@ -26,6 +34,7 @@ class DateColumn(Column):
         has_time: Whether the time of day is a feature.
         centres: The mean of each feature.
         spreads: The standard deviation of each feature.
+        takes_strays: Whether many training cells were no dates, and the type was set all the same.
     """
 
     kind = "date"
@@ -33,6 +42,7 @@ class DateColumn(Column):
     has_time: bool = False
     centres: list[float] = field(default_factory=list)
     spreads: list[float] = field(default_factory=list)
+    takes_strays: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.format, dict):  # as it is stored
@@ -45,7 +55,9 @@ class DateColumn(Column):
             column = cls(DateFormat(day_first, any_shape=lenient).around(years))
         else:
             column = cls(DateFormat.fit(list(filter(None, _texts(series))), day_first, lenient))
+        column.takes_strays = True  # while training rows are read, `lenient` decides
         days = column._days(series, strict=not lenient)
+        column.takes_strays = has_many_strays(series, days)
         column.has_time = bool((days % 1 > 0).any())
         for part in column._parts(days).T:
             centre, spread = centre_and_spread(part)
@@ -94,6 +106,8 @@ class DateColumn(Column):
             problem = problems[str(texts[doubtful[0]])]
             raise ValueError(cell_message(series, doubtful[0], str(problem)))
         strays = [row for row, text in enumerate(texts) if text and dates[text] is None]
+        if not self.takes_strays:
+            refuse_unreadable(series, strays, "a date")
         handle_strays(series, strays, self.kind, strict=strict)
         return np.array([dates[text] if text else None for text in texts], dtype="datetime64[s]")
 

@@ -17,6 +17,7 @@ from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp._utils.messages import argument, listing
 from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp._utils.typing import Matrix, Rows
+from torch_rgmp.features._column import is_small_batch
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._numbers import NumberColumn, is_sparse
 from torch_rgmp.features._pretrained import TextEncoder
@@ -34,6 +35,8 @@ from torch_rgmp.io import Dataset
 
 # Beyond it, as with hashed features, a weight for each empty column would cost much.
 _WIDE = 1 << 15
+_LEAST_UNKNOWN_ROWS = 3  # one or two short texts may well have no word that training saw
+_ROWS_WITHOUT_WORDS = 20  # fewer may all be misspelt, and still be known by their characters
 _ENCODER_FIELDS = ("name", "revision", "probe")  # the others describe one machine
 
 
@@ -57,6 +60,10 @@ def _as_matrix(X: Any) -> Any:
         input_name="X",
     )
     return sparse.csr_array(X) if sparse.issparse(X) else X
+
+
+def _is_all_missing(X: Any) -> bool:
+    return not sparse.issparse(X) and bool(np.isnan(X).all())
 
 
 def _columns_in_use(X: Matrix) -> list[int] | None:
@@ -209,6 +216,27 @@ class Features:
         if not any(map(sparse.issparse, parts)):
             return np.hstack(parts)
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+
+    def transform_new(self, X: Rows, owner: str) -> Any:
+        """`transform`, for rows to predict. Several with no known feature at all are refused."""
+        matrix = self.transform(X, owner)
+        if self.as_given or self.encoder is not None:
+            return matrix
+        if matrix.shape[0] < _LEAST_UNKNOWN_ROWS or is_small_batch(X):
+            return matrix
+        judged = self.split(matrix)[0] if matrix.shape[0] >= _ROWS_WITHOUT_WORDS else matrix
+        values = judged.data if sparse.issparse(judged) else judged
+        if self.table is None:  # zeros are values, unless they are what `kept` left of the rows
+            are_values = self.kept is None or not _as_matrix(as_pandas(X)).sum()
+        else:
+            are_values = "number" in self.table.columns_.values() and not self.has_text
+        is_known = np.nan_to_num(values).any() or (are_values and not _is_all_missing(judged))
+        if judged.shape[1] > 1 and not is_known:  # a model of nearly nothing knows no row
+            raise ValueError(
+                f"none of the {matrix.shape[0]:,} rows has a word, a level or a value that {owner} "
+                "knows, so all would get the same tags; check their columns and their language"
+            )
+        return matrix
 
     def as_table(self, X: Rows, owner: str) -> pd.DataFrame | None:
         """`X` under the training table's column names; `None` if it is to be read as a matrix."""

@@ -1,6 +1,5 @@
 """Columns of numbers, whether they are stored as numbers or as text."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,8 @@ from torch_rgmp.features._column import (
     cell_message,
     cells_of,
     handle_strays,
+    has_many_strays,
+    refuse_unreadable,
     warn_of_cells,
 )
 from torch_rgmp.io.cells import (
@@ -45,6 +46,7 @@ class NumberColumn(Column):
         decimal: The decimal mark of the training rows, for new rows that show none themselves.
         is_truth: Whether the training rows held only 0 and 1, so that `Y` and `N` mean those.
         unit: What follows the number, as in `90 min`. A cell with another unit is no number.
+        takes_strays: Whether many training cells were no numbers, and its type was set anyway.
     """
 
     kind = "number"
@@ -53,12 +55,16 @@ class NumberColumn(Column):
     decimal: str | None = None
     is_truth: bool = False
     unit: str | None = None
+    takes_strays: bool = False
 
     @classmethod
     def fit(cls, series: pd.Series, *, lenient: bool) -> Self:
         column = cls(unit=None if has_number_dtype(series) else usual_unit(cells_of(series)))
         column.decimal = column._own_decimal(series)
+        column.takes_strays = True  # while training rows are read, `lenient` decides
         values = column.raw(series, strict=not lenient)
+        is_parsed = not has_number_dtype(series)
+        column.takes_strays = is_parsed and has_many_strays(series, np.ravel(values))
         if sparse.issparse(values):  # centring would fill the zeros in
             column.spread = float(np.nanmax(np.abs(values.data), initial=0)) or 1.0
         else:
@@ -117,15 +123,17 @@ class NumberColumn(Column):
                 raise ValueError(cell_message(series, row, problem))
         values = map_distinct(partial(to_number, decimal=decimal, letters=self.is_truth), cells)
         strays = [row for row, value in enumerate(values) if value is None]
+        if not self.takes_strays:
+            refuse_unreadable(series, strays, f"a {self.describe()}")
         handle_strays(series, strays, self.kind, strict=strict)
         return np.array(values, dtype=np.float64)
 
     def _check_assumed_decimal(self, series: pd.Series) -> None:
         if self.decimal == "," and series.name in noted_decimals(series).assumed:
-            warnings.warn(
+            raise ValueError(
                 f"column {shorten(series.name)} was read as if 1.234 had a decimal point, but the "
-                f"training rows had a decimal comma; read the file with {option('decimal', ',')}",
-                stacklevel=2,
+                f"training rows had a decimal comma; settle the decimal mark by reading the file "
+                f"with {option('decimal')}, or with the model's features_.read_options()"
             )
 
 

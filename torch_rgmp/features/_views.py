@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._utils.messages import CellWarning, argument, listing
+from torch_rgmp._utils.names import NameIndex
 from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._pretrained import TextEncoder, shifted_tokens
@@ -174,7 +175,11 @@ def joined_texts(frame: pd.DataFrame, kinds: Mapping[Hashable, str]) -> list[str
 
 def label_texts(names: Sequence[str], descriptions: Mapping[str, str] | None) -> list[str]:
     """The labels' names; and then, if any has a description, each one's or its name again."""
-    given = {str(name): text for name, text in (descriptions or {}).items()}
+    index = NameIndex(names)
+    given = {}
+    for name, text in (descriptions or {}).items():
+        found = index.find(name)
+        given[names[found[0]] if found else str(name)] = text
     if unknown := sorted(given.keys() - set(names)):
         warnings.warn(
             f"{argument('label_descriptions')} describes {listing(unknown)}, which no label is "

@@ -60,7 +60,11 @@ def read_libsvm(source: Source, options: Options) -> Dataset:
             raise source.error(f"an index is past {bounds}", number)
     X.resize(rows, width if header else X.indices.max(initial=-1) + 1)
     if options.n_features is not None:
-        if X[:, options.n_features :].nnz:
+        left_out = X[:, options.n_features :].nnz
+        if left_out and left_out == X.nnz and rows > 1:
+            limit = option("n_features", options.n_features)
+            raise source.error(f"all its features are past {limit}, so none would be left")
+        if left_out:
             source.warn(
                 f"left out the features from index {options.n_features + first} on, which are past "
                 f"{option('n_features', options.n_features)}"
