@@ -31,7 +31,7 @@ class ReadOnly(Tensor):
                 )
             return tree_map(lambda leaf: _guarded_if_shared(leaf, guarded), result)
 
-    def __repr__(self, **options: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.clone())
 
     def __format__(self, spec: str) -> str:
