@@ -83,10 +83,18 @@ class Checkpoint:
         """Replace the file, atomically."""
         started = time.monotonic()
         if distributed.rank() == 0:
-            with atomic_path(self.path) as temporary, temporary.open("wb") as file:
+            with (
+                atomic_path(self.path) as temporary,
+                open(temporary, "wb", opener=_private) as file,
+            ):
                 try:
                     torch.save({"format_version": FORMAT_VERSION, "run": self.run, **state}, file)
                 except RuntimeError as error:  # torch fails again in closing, and hides the cause
                     raise error.__context__ or error from None
         if (took := time.monotonic() - started) > 0.02:
             self._rest_until = started + 20 * took
+
+
+def _private(path: str, flags: int) -> int:
+    """Open a file that only its owner may read, since a checkpoint can hold training rows."""
+    return os.open(path, flags, mode=0o600)
