@@ -73,7 +73,7 @@ def test_a_model_remembers_what_an_empty_label_means(rgmp, fit, frame):
 
 def test_declared_relations_are_obeyed_unless_that_is_turned_off(fit, rgmp, folder):
     def tags(*options):
-        assert fit("--exclusions", "apart.csv", *options).status == 0
+        assert fit("--exclusions", "apart.csv", "--store-rows", *options).status == 0
         out = rgmp("predict", "m.safetensors", folder / "test.csv").out
         return [set(line.partition(",")[2].split(";")) for line in out.splitlines()]
 

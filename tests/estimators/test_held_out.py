@@ -134,7 +134,7 @@ def test_a_full_disk_under_a_checkpoint_names_the_file(quick, tmp_path):
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"expert-\w+\.pt"):
+        with pytest.raises(OSError, match=r"expert-[\w.]+\.pt"):
             quick(checkpoint=tmp_path).fit(*data)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -80,15 +80,7 @@ def test_text_options_are_checked_before_any_download():
 def test_fit_says_what_it_used_and_mentions_the_encoder(capsys):
     RGMPClassifier(max_epochs=1).fit(*sentences(30))
     said = capsys.readouterr().err
-    assert "experts: text kernel on grams" in said and "try text_encoder=" in said
-
-
-def test_a_model_can_leave_its_training_rows_out(tmp_path):
-    texts, y = sentences(150)
-    classifier(store_rows=False).fit(texts, y).save(tmp_path / "m")
-    loaded = load(tmp_path / "m")
-    assert not any("kernel" in name for name in loaded.model_.state_dict())
-    assert loaded.score(*sentences(50, 1)) > 0.6
+    assert "experts: terms on grams" in said and "try text_encoder=" in said
 
 
 def test_a_model_of_text_exports():
@@ -135,7 +127,7 @@ def test_a_model_with_an_encoder_learns_resumes_and_reopens(encoder, fine_tune, 
     clf = classifier(text_encoder=encoder, **options).fit(texts, y)
     proba = clf.predict_proba(new)
     assert clf.evaluate(new, true)["micro_f1"] > 0.9
-    assert len(clf.model_.head.blend) == 2 + fine_tune
+    assert len(clf.model_.head.blend) == 3 + fine_tune
     assert clf.explain("a pension", top_k=1).labels.index.tolist() == ["pension"]
     clf.save(tmp_path / "m")
     _pretrained._loaded.cache_clear()

@@ -60,3 +60,10 @@ def test_given_groups_join_with_copies_and_a_blank_is_no_group():
 def test_bad_groups_are_refused(names, message):
     with pytest.raises(ValueError, match=message):
         groups_of(NUMBERS, names)
+
+
+def test_the_most_often_copied_row_of_measurements_is_found_too():
+    X = np.random.default_rng(0).normal(size=(100, 6))
+    X[[20, 30]] = X[10]
+    groups = row_groups(X, None, 100)
+    assert groups[10] == groups[20] == groups[30] and groups.max() + 1 == 98

@@ -26,3 +26,18 @@ def test_scaling_follows_the_values_not_the_storage(kind, build):
     torch.testing.assert_close(stored(x.to_sparse_csr()).to_dense(), dense(x))
     size = dense(x).norm(dim=1).mean() if dense.words else dense(x)[:, -1].std()
     assert size == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_a_scaler_of_distinct_rows_holds_no_single_value(store):
+    X = np.random.default_rng(0).normal(size=(50, 5)).astype(np.float32)
+    X[:2, 1] = [1e6, -3e4]  # far from the rest
+    X[2:, 2] = np.nan  # hardly ever measured
+    X[2:, 3] = 0  # hardly ever present
+    X[:, 4] = 7 + 2 * (np.arange(50) >= 46)  # it varies only in one row and its copies
+    rows = np.arange(50)
+    plain = FeatureScaler.fit(store(X), rows)
+    scaler = FeatureScaler.fit(store(X), rows, distinct=rows[:47])
+    usual = X[2:47, 1]
+    np.testing.assert_allclose(scaler.shift, [plain.shift[0], usual.mean(), 0, 0, 7], rtol=1e-5)
+    np.testing.assert_allclose(scaler.scale, [plain.scale[0], 1 / usual.std(), 0, 0, 0], rtol=1e-5)

@@ -13,7 +13,7 @@ STORED = HERE / "stored"
 QUIET = {"device": "cpu", "verbose": False, "random_state": 0}
 SMALL = {"channels": 4, "max_epochs": 4, "batch_size": 8, "dropout": 0.0, **QUIET}
 RECIPES = {
-    "default": lambda **p: RGMPClassifier(channels=4, max_epochs=4, **QUIET, **p),
+    "default": lambda **p: RGMPClassifier(channels=4, max_epochs=4, store_rows=True, **QUIET, **p),
     "paper": lambda **p: RGMPClassifier.paper(**SMALL | p),
     "encoder": lambda **p: RGMPClassifier(encoder=torch.nn.Linear(2, 4), **SMALL | p),
     "lamp": lambda **p: LaMPClassifier(num_steps=1, encoder_layers=1, **SMALL | p),

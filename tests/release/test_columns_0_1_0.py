@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from tests.release.cases_0_1_0 import STORED
 from torch_rgmp import load
-from torch_rgmp.estimators.storage._migrations.columns import from_version_1
+from torch_rgmp.estimators.storage._migrations.columns import from_version_1, from_version_2
 from torch_rgmp.features import Features, FileLayout, _text
 
 RELEASE = STORED / "0.1.0"
@@ -14,7 +14,7 @@ RELEASE = STORED / "0.1.0"
 def migrated(metadata, **column):
     table = {"layout": "dense", "scale": 1.0, "columns": [{"name": "x", **column}]}
     features = {"width": 1, "table": table, "as_given": False}
-    contents = from_version_1({"features": features, "metadata": metadata})
+    contents = from_version_2(from_version_1({"features": features, "metadata": metadata}))
     return Features.from_state(contents["features"]), contents["metadata"]
 
 

@@ -181,9 +181,9 @@ def test_a_lamp_run_keeps_the_authors_settings_on_words(folder):
     path = folder()
     words = (np.random.RandomState(0).rand(len(Y), 120) < 0.05).astype(float)
     authors = {"learning_rate": 2e-4, "word_dropout": 0.0}
-    expected = RECIPES["lamp"](**authors).fit(words, Y).predict_proba(words)
+    expected = RECIPES["lamp"](store_rows=True, **authors).fit(words, Y).predict_proba(words)
     (path / "training.pt").touch()
     with mock.patch.object(Checkpoint, "read", return_value=None):
-        resumed = RECIPES["lamp"](checkpoint=path).fit(words, Y)
+        resumed = RECIPES["lamp"](checkpoint=path, store_rows=True).fit(words, Y)
     np.testing.assert_array_equal(resumed.predict_proba(words), expected)
     assert [file.name for file in path.iterdir()] == ["training.pt"]

@@ -121,6 +121,7 @@ def start_audit(
     params = estimator.get_params(deep=False)
     params["random_state"] = random_state
     params["graph"] = None  # the experts do not depend on it
+    params["store_rows"] = True  # no model is kept, and rare words and tags are evidence too
     settings = recipe.resolve(params)
     data = prepare_data(
         recipe,

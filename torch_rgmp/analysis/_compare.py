@@ -168,7 +168,6 @@ def _fitted(
 ) -> Iterator[tuple[str, Comparable | LinearBaseline]]:
     # Experts do not depend on the graph, so the second fit takes them from the first one's
     # checkpoint. Under a time limit, resuming would give it more training.
-    features = None
     with tempfile.TemporaryDirectory() as folder:
         for name, model in (
             ("graph", clone(clf)),
@@ -182,10 +181,8 @@ def _fitted(
                 examples.weight,
                 groups=examples.groups,
                 label_names=examples.label_names,
-                features=features,
             )
             yield name, model
-            features = model.features_
             model.clear_checkpoint(keep_experts=True)
     _say(clf, "  linear")
     yield "linear", LinearBaseline(model, examples.X, examples.y, examples.weight, examples.groups)

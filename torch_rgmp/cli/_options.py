@@ -39,8 +39,8 @@ _TRAINING: dict[str, dict[str, Any]] = {
     "decision": {"choices": ("auto", "threshold"), "help": "the best rule, or one threshold"},
     "precision": {"choices": ("auto", "float32", "bfloat16"), "help": "of training"},
 }
-TRAINING_OPTIONS = (*_TRAINING, "metric", "random_state", "graph")
-EXPERT_OPTIONS = ("text_encoder", "fine_tune", "label_descriptions", "store_rows")
+TRAINING_OPTIONS = (*_TRAINING, "metric", "random_state", "graph", "store_rows")
+EXPERT_OPTIONS = ("text_encoder", "fine_tune", "label_descriptions")
 OBEYING_OPTIONS = ("respect_relations", "coherent")
 
 
@@ -286,6 +286,15 @@ def add_text(parser: argparse.ArgumentParser) -> OptionGroup:
     return group
 
 
+def add_store_rows(group: OptionGroup) -> None:
+    """Whether the model file may hold training rows."""
+    add = group.add_mutually_exclusive_group().add_argument
+    text = "keep training rows out of the model file, as is the default"
+    add("--no-rows", dest="store_rows", action="store_false", default=None, help=text)
+    text = "let the model file hold training rows, which can add a little accuracy"
+    add("--store-rows", action="store_true", default=None, help=text)
+
+
 def add_training(parser: argparse.ArgumentParser) -> OptionGroup:
     """The training file and all that decides the model. Returns the group of training options."""
     add_labelled_files(parser, "the labelled rows")
@@ -299,10 +308,7 @@ def add_training(parser: argparse.ArgumentParser) -> OptionGroup:
     )
     add_metric(group, "what decisions aim at (default: example_f1)")
     add_effort(group, _TRAINING)
-    text = "leave out the experts that keep training rows in the model file"
-    group.add_argument(
-        "--no-rows", dest="store_rows", action="store_false", default=None, help=text
-    )
+    add_store_rows(group)
     add = add_text(parser).add_argument
     add("--fine-tune", action="store_true", default=None, help="also train the encoder")
     add_obeying(graph := add_graph(parser))

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("training")
     _options.add_metric(group, "what decisions aim at (default: example_f1)")
     _options.add_effort(group, ("max_time", "max_epochs", "channels", "num_layers", "decision"))
+    _options.add_store_rows(group)
     _options.add_obeying(_options.add_graph(parser))
 
 

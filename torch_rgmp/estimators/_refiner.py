@@ -48,6 +48,8 @@ class RGMPRefiner(GraphClassifier):
         max_time: Seconds of training, not counting `estimator`'s.
         metric: What `predict` decides for and `score` reports.
         decision: `"auto"` for the best rule per metric, or `"threshold"`.
+        store_rows: Whether a label that only one or two rows have gets edges, which show those
+            rows' other labels.
         device: Where to train and predict; by default CUDA if there is one.
         verbose: Whether to show progress on stderr.
         random_state: Makes a fit repeatable on CPU, if `estimator`'s is.
@@ -91,6 +93,7 @@ class RGMPRefiner(GraphClassifier):
         max_time: float | None = None,
         metric: str = "example_f1",
         decision: str | None = None,
+        store_rows: bool = False,
         device: Device = None,
         verbose: bool = True,
         random_state: RandomState = None,
@@ -112,6 +115,7 @@ class RGMPRefiner(GraphClassifier):
         self.max_time = max_time
         self.metric = metric
         self.decision = decision
+        self.store_rows = store_rows
         self.device = device
         self.verbose = verbose
         self.random_state = random_state

@@ -26,7 +26,7 @@ from torch_rgmp._utils.labels import (
     widened,
     with_unseen_tags,
 )
-from torch_rgmp._utils.messages import argument, listing
+from torch_rgmp._utils.messages import argument, listing, option
 from torch_rgmp._utils.typing import (
     Device,
     FilePath,
@@ -109,6 +109,7 @@ class MultiLabelClassifier(ClassifierMixin, BaseEstimator, ABC):
     validation_fraction: float
     metric: str
     decision: str | None
+    store_rows: bool
     column_types: Mapping[str, str] | None
     device: Device
     precision: str
@@ -500,4 +501,10 @@ def _train(recipe: Recipe[Any], job: Job) -> Trained[Any]:
         job.report(f"{len(training.rows):,} rows in {count:,} sets of copies or groups")
     recipe, job = adapted_to_folder(recipe, job)
     with seeded(job.config.seed, job.device):
-        return recipe.fit(job)
+        trained = recipe.fit(job)
+    if job.data.distinct is None:
+        job.report(
+            f"with {option('store_rows', True)}, the model file holds {recipe.rows_held}: "
+            "share it only with those who may see the training data"
+        )
+    return trained

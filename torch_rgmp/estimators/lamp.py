@@ -63,6 +63,7 @@ class LaMPClassifier(MultiLabelClassifier):
         validation_fraction: float = 0.1,
         metric: str = "example_f1",
         decision: str | None = None,
+        store_rows: bool = False,
         column_types: Mapping[str, str] | None = None,
         device: Device = None,
         precision: str = "auto",
@@ -91,6 +92,7 @@ class LaMPClassifier(MultiLabelClassifier):
         self.validation_fraction = validation_fraction
         self.metric = metric
         self.decision = decision
+        self.store_rows = store_rows
         self.column_types = column_types
         self.device = device
         self.precision = precision

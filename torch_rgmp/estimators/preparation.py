@@ -15,7 +15,14 @@ from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.estimators.jobs import FitData, Settings
 from torch_rgmp.estimators.recipes import Recipe
-from torch_rgmp.features import Features, row_groups
+from torch_rgmp.features import (
+    Features,
+    are_common,
+    find_copies,
+    joined_with_copies,
+    row_groups,
+    without_cell_warnings,
+)
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.io.cells import are_rare
 from torch_rgmp.training.batches import is_one_graph
@@ -51,19 +58,35 @@ def prepare_data(
         features = Features.fit(X, settings.params.get("column_types"), has_encoder)
     y, label_names = named_labels(y, label_names, settings.params["graph"])
     _check_pos_weight(settings.config.pos_weight, len(label_names))
-    features = recipe.features(features.without_views(), X, label_names, settings)
 
-    training = Labelled.checked(features.transform(X, owner), y, sample_weight)
+    # Copies are told by their rarest words, so they are looked for before those are left out.
+    plain = features.without_views()
+    training = Labelled.checked(plain.transform(X, owner), y, sample_weight)
     _check_some_are_absent(training)
-    training = _with_groups(training, groups, features)
+    copies = find_copies(None if plain.as_given else training.X, y.shape[0])
+    training = replace(training, groups=joined_with_copies(groups, copies))
+
+    features = plain
+    distinct = None
+    if not settings.params["store_rows"]:
+        distinct = _one_of_each_copy(training.rows, copies)
+        _warn_if_all_is_rare(plain, training.X, distinct)
+        features = plain.without_rare(X, distinct)
+    features = recipe.features(features, X, label_names, settings, distinct)
+
     validation = None
     if X_val is not None:
         y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
-        validation = Labelled.checked(features.transform_new(X_val, owner), y_val, suffix="_val")
+        validation = Labelled.checked(plain.transform_new(X_val, owner), y_val, suffix="_val")
         if not (validation.y.data == 1).any():
             raise ValueError("y_val has none of the labels of y, so nothing can be judged by it")
-        validation = _without_copies(validation, training, features)
-    return FitData(training, validation, label_names, features)
+        validation = _without_copies(validation, training, plain)
+
+    with without_cell_warnings():
+        training = replace(training, X=features.transform(X, owner))
+        if validation is not None:
+            validation = replace(validation, X=features.transform(X_val, owner))
+    return FitData(training, validation, label_names, features, distinct)
 
 
 def named_labels(
@@ -115,14 +138,6 @@ def _check_pos_weight(pos_weight: Numbers | None, num_labels: int) -> None:
         raise ValueError(f"pos_weight must be a number, or {num_labels} of them")
 
 
-def _with_groups(training: Labelled, groups: Numbers | None, features: Features) -> Labelled:
-    """`training` with the user's `groups`, joined with the copies among its rows."""
-    plain_columns = None  # no copies are looked for in what only the user's encoder can read
-    if not features.as_given:
-        plain_columns = features.split(training.X)[0]
-    return replace(training, groups=row_groups(plain_columns, groups, training.y.shape[0]))
-
-
 def _check_some_are_absent(training: Labelled) -> None:
     y = training.y[training.rows]
     if y.nnz == y.shape[0] * y.shape[1] and np.isnan(y.data).any():
@@ -136,7 +151,7 @@ def _without_copies(validation: Labelled, training: Labelled, features: Features
     """`validation` without its copies of training rows, if they are enough to flatter a model."""
     if features.as_given:
         return validation
-    parts = [features.split(part.X)[0][part.rows] for part in (training, validation)]
+    parts = [part.X[part.rows] for part in (training, validation)]
     if any(map(sparse.issparse, parts)):
         both = sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
     else:
@@ -153,3 +168,17 @@ def _without_copies(validation: Labelled, training: Labelled, features: Features
         raise ValueError(f"{found}; give other rows as {argument('X_val')}, or leave it out")
     warnings.warn(f"{found}, and are left out", stacklevel=4)  # the caller of `fit`
     return validation.subset(validation.rows[~is_copy])
+
+
+def _one_of_each_copy(rows: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    _, firsts = np.unique(copies[rows], return_index=True)
+    return np.sort(rows[firsts])
+
+
+def _warn_if_all_is_rare(plain: Features, X: Any, distinct: np.ndarray) -> None:
+    if plain.table is not None and not are_common(X[distinct]).any():
+        warnings.warn(
+            "no word or level is in three different rows, and rarer ones are kept out of the "
+            f"model, so it can learn little: add rows, or set {option('store_rows', True)}",
+            stacklevel=4,  # the caller of `fit`
+        )

@@ -89,7 +89,8 @@ class RGMPClassifier(GraphClassifier):
         fine_tune: Whether to also train a copy of `text_encoder`, which the model file then holds.
         label_descriptions: What some labels mean, by their names. Like the names themselves, these
             are matched with the text.
-        store_rows: Whether to use the experts that keep training rows in the model.
+        store_rows: Whether the model may hold its training rows, and what only one or two of them
+            have. That can add a little accuracy, but the model file then gives the data away.
         graph: A `LabelGraph` to use as it is. By default one is found in the training labels.
         percentiles: Find the graph by these percentiles of phi. The paper's is `(5, 95)`.
         top_k: Find it from each label's `k` strongest pairs of each sign. The default is 16.
@@ -153,7 +154,7 @@ class RGMPClassifier(GraphClassifier):
         text_encoder: FilePath | None = None,
         fine_tune: bool = False,
         label_descriptions: Mapping[str, str] | None = None,
-        store_rows: bool = True,
+        store_rows: bool = False,
         graph: LabelGraph | None = None,
         percentiles: tuple[float, float] | None = None,
         top_k: int | None = None,

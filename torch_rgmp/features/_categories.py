@@ -3,21 +3,25 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, Self
 
 import pandas as pd
 from scipy import sparse
 
 from torch_rgmp._utils.labels import ones_at
-from torch_rgmp._utils.names import NameIndex, fold, tidy
+from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.features._column import Column, cells_of, refuse_unknown_levels, warn_of_cells
+from torch_rgmp.features._hashes import hashed
+from torch_rgmp.features._rare import LEAST_ROWS, are_common
 from torch_rgmp.io.cells import TRUTH, Cell, are_rare, as_text, map_distinct, to_code
 
 _MOST_LEVELS = 30_000  # as many features as a column of text may have
 _SEPARATORS = "|;,"
-_USUAL_ROWS = 3  # of a level that is no one-off
+
+_Places = dict[int | None, list[int]]
 
 
 @dataclass
@@ -28,11 +32,18 @@ class CategoryColumn(Column):
     only one with its value: a spreadsheet saves `02134` as `2134`, and an export `yes` as `TRUE`.
 
     Attributes:
+        spellings: Each level, `hashed`.
+        folded: Likewise, in the form that disregards letter case.
+        values: Likewise, the number or truth value of each level that has one.
+        holds_truth: Whether the levels are truth values. Not so for `F` beside `M`.
         is_closed: Whether nearly all training rows had a usual level, so that new rows should too.
     """
 
     kind = "category"
-    levels: list[str]
+    spellings: list[int]
+    folded: list[int]
+    values: list[int | None]
+    holds_truth: bool
     is_closed: bool = False
 
     @classmethod
@@ -40,10 +51,34 @@ class CategoryColumn(Column):
         counts: Counter[Any] = Counter(map_distinct(_level, cells_of(series)))
         del counts[None]
         counts = _by_commonest_spelling(counts)
-        column = cls(sorted(level for level, _ in counts.most_common(_MOST_LEVELS)))
-        one_offs = sum(count for count in counts.values() if count < _USUAL_ROWS)
+        column = cls.of_levels(_commonest(counts))
+        one_offs = sum(count for count in counts.values() if count < LEAST_ROWS)
         column.is_closed = len(counts) > 1 and are_rare(one_offs, counts.total())
         return column
+
+    @classmethod
+    def of_levels(cls, levels: Sequence[str]) -> Self:
+        """The column that has one feature for each of these levels."""
+        truths = {TRUTH.get(level.lower()) for level in levels}
+        holds_truth = None not in truths or {0, 1} <= truths
+        return cls(
+            spellings=[hashed(level) for level in levels],
+            folded=[hashed(fold(level)) for level in levels],
+            values=[_hashed_value(level, holds_truth) for level in levels],
+            holds_truth=holds_truth,
+        )
+
+    def without_rare(self, series: pd.Series) -> Self:
+        found = self.raw(series)
+        common = are_common(found)
+        left_out = found[:, ~common].nnz
+        return replace(
+            self,
+            spellings=list(compress(self.spellings, common)),
+            folded=list(compress(self.folded, common)),
+            values=list(compress(self.values, common)),
+            is_closed=self.is_closed and are_rare(left_out, found.nnz),
+        )
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
         levels = map_distinct(_level, cells_of(series))
@@ -52,61 +87,65 @@ class CategoryColumn(Column):
         if self.is_closed:
             refuse_unknown_levels(series, unseen)
         warn_of_cells(series, unseen, "is not a level that the model knows, and is read as empty")
-        return ones_at(found, len(self.levels)).astype(float)
+        return ones_at(found, len(self.spellings)).astype(float)
 
     def describe(self) -> str:
-        return f"category, {len(self.levels):,} level{'' if len(self.levels) == 1 else 's'}"
+        count = len(self.spellings)
+        return f"category, {count:,} level{'' if count == 1 else 's'}"
 
     def _find(self, level: str | None) -> list[int]:
         if level is None:
             return []
-        if found := self._by_name.find(level):
-            return found[:1]
-        found = self._by_value.get(self._value(level), [])
-        return found if len(found) == 1 else []
-
-    def _value(self, level: str) -> float | None:
-        return TRUTH.get(level.lower(), to_code(level)) if self._holds_truth else to_code(level)
+        by_name = self._by_spelling.get(hashed(level)) or self._by_folded.get(hashed(fold(level)))
+        if by_name:
+            return by_name[:1]
+        by_value = self._by_value.get(_hashed_value(level, self.holds_truth), [])
+        return by_value if len(by_value) == 1 else []
 
     @cached_property
-    def _holds_truth(self) -> bool:
-        """Not so for `F` beside `M`, or `1` beside `2`."""
-        values = {TRUTH.get(level.lower()) for level in self.levels}
-        return None not in values or {0, 1} <= values
+    def _by_spelling(self) -> _Places:
+        return _places(self.spellings)
 
     @cached_property
-    def _by_name(self) -> NameIndex:
-        return NameIndex(self.levels)
+    def _by_folded(self) -> _Places:
+        return _places(self.folded)
 
     @cached_property
-    def _by_value(self) -> dict[float | None, list[int]]:
-        positions = defaultdict(list)
-        for position, level in enumerate(self.levels):
-            positions[self._value(level)].append(position)
-        return {**positions, None: []}
+    def _by_value(self) -> _Places:
+        return _places(self.values)
 
 
 @dataclass
 class SetColumn(CategoryColumn):
-    """Any number of levels in a cell, as a list or as `Norway, Spain`."""
+    """Any number of levels in a cell, as a list or as `Norway, Spain`.
+
+    Attributes:
+        separators: The marks that may join levels: those that no level holds.
+    """
 
     kind = "set"
+    separators: str = _SEPARATORS
 
     @classmethod
     def fit(cls, series: pd.Series) -> Self:
         cells = cells_of(series)
         rows = map_distinct(partial(levels_in, separators=separator_of(cells)), cells)
         counts = _by_commonest_spelling(Counter(level for row in rows for level in row))
-        return cls(sorted(level for level, _ in counts.most_common(_MOST_LEVELS)))
+        return cls.of_levels(_commonest(counts))
+
+    @classmethod
+    def of_levels(cls, levels: Sequence[str]) -> Self:
+        in_levels = set("".join(levels))
+        separators = "".join(mark for mark in _SEPARATORS if mark not in in_levels)
+        return replace(super().of_levels(levels), separators=separators)
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
-        separators = "".join(set(_SEPARATORS).difference(*self.levels))
-        rows = map_distinct(partial(levels_in, separators=separators), cells_of(series))
+        rows = map_distinct(partial(levels_in, separators=self.separators), cells_of(series))
         found = {level: self._find(level) for level in set().union(*rows)}
         unseen = [i for i, row in enumerate(rows) if not all(found[level] for level in row)]
         warn_of_cells(series, unseen, "has a level that the model does not know, which is left out")
         places = [sorted({j for level in row for j in found[level]}) for row in rows]
-        return ones_at(places, len(self.levels)).astype(float)
+        return ones_at(places, len(self.spellings)).astype(float)
 
     def describe(self) -> str:
         return super().describe().replace("category,", "set of")
@@ -119,6 +158,28 @@ def _by_commonest_spelling(counts: Counter[str]) -> Counter[str]:
     for level, count in counts.most_common():
         merged[spellings.setdefault(fold(level), level)] += count
     return merged
+
+
+def _commonest(counts: Counter[str]) -> list[str]:
+    return sorted(level for level, _ in counts.most_common(_MOST_LEVELS))
+
+
+def _hashed_value(level: str, holds_truth: bool) -> int | None:
+    value = to_code(level)
+    if holds_truth:
+        value = TRUTH.get(level.lower(), value)
+    if value is None:
+        return None
+    return hashed("0" if value == 0 else float(value).hex())  # -0 is 0
+
+
+def _places(hashes: Sequence[int | None]) -> _Places:
+    """The positions at which each hash stands."""
+    places: _Places = defaultdict(list)
+    for position, key in enumerate(hashes):
+        if key is not None:
+            places[key].append(position)
+    return places
 
 
 def separator_of(cells: Sequence[Cell]) -> str:

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,10 @@ class Column:
     def scaled(self, series: pd.Series) -> Block:
         """Features `[n, k]` of about unit size, with no NaN."""
         return self.raw(series)
+
+    def without_rare(self, series: pd.Series) -> Self:
+        """This column without what it knows of only one or two of the distinct rows `series`."""
+        return self
 
     def describe(self) -> str:
         """How the column is read, in a few words."""
@@ -131,6 +135,11 @@ def warn_of_cells(series: pd.Series, rows: Sequence[int], problem: str) -> None:
     if rows:
         first, values = cell_message(series, rows[0], problem), set(map(str, series.iloc[rows]))
         warnings.warn(CellWarning(str(series.name), first, values, len(rows)), stacklevel=2)
+
+
+def without_cell_warnings() -> warnings.catch_warnings:
+    """A block in which to read cells again that have been read, and warned of, before."""
+    return warnings.catch_warnings(action="ignore", category=CellWarning)
 
 
 def handle_strays(series: pd.Series, rows: Sequence[int], kind: str, *, strict: bool) -> None:

@@ -34,7 +34,20 @@ def row_groups(X: Matrix | None, groups: Numbers | None, rows: int) -> np.ndarra
         groups: The user's name for each row's group. A row with none is in no group.
         rows: The number of rows.
     """
-    found = np.arange(rows) if X is None or X.shape[0] != rows or rows < 2 else _copies(X)
+    return joined_with_copies(groups, find_copies(X, rows))
+
+
+def find_copies(X: Matrix | None, rows: int) -> np.ndarray:
+    """A number for each row, which it shares with its copies."""
+    if X is None or X.shape[0] != rows or rows < 2:
+        return np.arange(rows)
+    return _copies(X)
+
+
+def joined_with_copies(groups: Numbers | None, copies: np.ndarray) -> np.ndarray | None:
+    """`row_groups`, from the result of `find_copies`."""
+    rows = len(copies)
+    found = copies
     if groups is not None:
         names = np.asarray(from_tensor(groups), object)
         if names.shape != (rows,):
@@ -103,9 +116,12 @@ def _by_measurements(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     information = np.zeros(size)
     for column in x.T[:: max(1, width // _JUDGED_COLUMNS)]:
         values = pd.factorize(column)[0]
-        information += np.where(
-            values == np.bincount(values).argmax(), 0, -np.log(np.bincount(values)[values] / size)
-        )
+        counts = np.bincount(values)
+        surprise = -np.log(counts / size)
+        # A column's usual value says nothing. But among distinct values, the commonest is a copy's.
+        if counts.max() >= max(_LEAST_COMMON, _COMMON * size):
+            surprise[counts.argmax()] = 0
+        information += surprise[values]
     specific = information > np.log(size) + _MARGIN
     found = [_chained(pd.util.hash_pandas_object(pd.DataFrame(x), index=False).to_numpy())]
     if width >= _NEAR_WIDTH and size > _ROUNDS:

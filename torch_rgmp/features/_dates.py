@@ -1,6 +1,6 @@
 """Columns of dates, whether they are stored as dates or as text."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from torch_rgmp.features._column import (
     has_many_strays,
     refuse_unreadable,
 )
-from torch_rgmp.features._numbers import centre_and_spread, standardise
+from torch_rgmp.features._numbers import centre_and_spread, standardise, usual_centre_and_spread
+from torch_rgmp.features._rare import LEAST_ROWS
 from torch_rgmp.io.cells import DateFormat, as_text, is_missing
 
 _SECONDS_A_DAY = 86_400
@@ -64,6 +65,19 @@ class DateColumn(Column):
             column.centres.append(centre)
             column.spreads.append(spread)
         return column
+
+    def without_rare(self, series: pd.Series) -> Self:
+        parts = self.raw(series).T[:, :, None]
+        scales = list(map(usual_centre_and_spread, parts, self.centres, self.spreads))
+        format = self.format
+        if np.count_nonzero(~np.isnan(parts[0])) < LEAST_ROWS:  # its century tells their year
+            format = replace(format, last_year=DateFormat.last_year)
+        return replace(
+            self,
+            format=format,
+            centres=[centre for centre, _ in scales],
+            spreads=[spread for _, spread in scales],
+        )
 
     def raw(self, series: pd.Series) -> np.ndarray:
         return self._parts(self._days(series))

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from torch_rgmp._utils.messages import listing, shorten
 from torch_rgmp._utils.names import NameIndex
 from torch_rgmp.features._categories import CategoryColumn, SetColumn
-from torch_rgmp.features._column import Column, IdColumn, IgnoredColumn
+from torch_rgmp.features._column import Column, IdColumn, IgnoredColumn, without_cell_warnings
 from torch_rgmp.features._dates import DateColumn
 from torch_rgmp.features._infer import infer_type
 from torch_rgmp.features._numbers import NumberColumn, has_number_dtype, is_sparse
@@ -97,6 +97,19 @@ class TableEncoder:
             layout, scale = "scaled", max(energy, 1.0) ** -0.5
         return self._set(list(frame.columns), columns, layout, scale)
 
+    def without_rare(self, frame: pd.DataFrame) -> Self:
+        """A copy without the terms, levels and odd values of only one or two of these rows.
+
+        Args:
+            frame: Training rows, of which none is a copy of another.
+        """
+        columns = dict(self._columns)
+        with without_cell_warnings():
+            for name, series in self.used_columns(frame).items():
+                columns[name] = columns[name].without_rare(series)
+        encoder = type(self)(self.column_types)
+        return encoder._set(list(columns), list(columns.values()), self._layout, self._scale)
+
     def transform(self, frame: pd.DataFrame) -> np.ndarray | sparse.csr_matrix:
         """The features `[n, F]` of a frame whose columns are matched by name.
 
@@ -126,6 +139,8 @@ class TableEncoder:
             elif not isinstance(block, np.ndarray):
                 block = block.toarray()
             blocks.append(block.astype(np.float32))
+        if not any(block.shape[1] for block in blocks):  # a model needs a column, if an empty one
+            return sparse.csr_matrix((len(frame), 1), dtype=np.float32)
         return np.hstack(blocks) if self._layout == "dense" else sparse.hstack(blocks).tocsr()
 
     def used_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -257,7 +272,7 @@ def _is_feature(column: Column) -> bool:
 
 def _is_wide(column: Column) -> bool:
     if isinstance(column, CategoryColumn):
-        return len(column.levels) > _DENSE_LEVELS
+        return len(column.spellings) > _DENSE_LEVELS
     return isinstance(column, TextColumn)
 
 

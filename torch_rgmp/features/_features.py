@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from numbers import Real
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from torch_rgmp.features._column import is_small_batch
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._numbers import NumberColumn, is_sparse
 from torch_rgmp.features._pretrained import TextEncoder
+from torch_rgmp.features._rare import are_common
 from torch_rgmp.features._views import (
     VIEWS,
     EmbeddingView,
@@ -166,6 +167,22 @@ class Features:
         """These features with only their own columns."""
         return replace(self, views=(), encoder=None, label_texts=[])
 
+    def without_rare(self, X: Rows, distinct: np.ndarray) -> Self:
+        """These features without views, and without what only one or two rows of `X` have.
+
+        Args:
+            X: The training rows.
+            distinct: The numbers of those that count: one of each set of copies.
+        """
+        plain = self.without_views()
+        frame = self.as_table(X, "the model")
+        if self.table is not None and frame is not None:
+            return replace(plain, table=self.table.without_rare(frame.iloc[distinct]))
+        if self.kept is not None:
+            common = are_common(plain.transform(X, "the model")[distinct])
+            return replace(plain, kept=list(compress(self.kept, common)) or [0])
+        return plain
+
     def with_views(
         self,
         X: Rows,
@@ -173,18 +190,21 @@ class Features:
         descriptions: Mapping[str, str] | None = None,
         encoder: TextEncoder | None = None,
         *,
-        grams: bool = True,
+        distinct: np.ndarray | None = None,
         tokens: bool = False,
     ) -> Self:
-        """These features with the views that suit the training rows `X`."""
+        """These features with the views that suit the training rows `X`.
+
+        Given the numbers of its `distinct` rows, the views keep nothing that is rare among those.
+        """
         plain = self.without_views()
         if self.table is None or (frame := plain.as_table(X, "the model")) is None:
             return plain
         frame = self.table.used_columns(frame)
-        views: list[View] = [*columns_apart(frame, self.table.fixed_types())]
+        views: list[View] = [*columns_apart(frame, self.table.fixed_types(), distinct)]
         labels = label_texts(label_names, descriptions) if self.has_text else []
-        if self.has_text and grams:
-            view = GramView.fit(joined_texts(frame, self.table.columns_), labels)
+        if self.has_text:
+            view = GramView.fit(joined_texts(frame, self.table.columns_), labels, distinct)
             views += [view] if view.width else []
         if encoder is not None:
             views.append(EmbeddingView(encoder, 2 * encoder.model.config.hidden_size))

@@ -1,7 +1,7 @@
 """Columns of numbers, whether they are stored as numbers or as text."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -22,6 +22,7 @@ from torch_rgmp.features._column import (
     refuse_unreadable,
     warn_of_cells,
 )
+from torch_rgmp.features._rare import LEAST_ROWS, common_sizes, without_odd_values
 from torch_rgmp.io.cells import (
     Cell,
     is_ambiguous,
@@ -70,6 +71,19 @@ class NumberColumn(Column):
         else:
             column.centre, column.spread = centre_and_spread(values)
             column.is_truth = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+        return column
+
+    def without_rare(self, series: pd.Series) -> Self:
+        values = self.raw(series)
+        if not isinstance(values, np.ndarray):
+            return replace(self, spread=float(common_sizes(values)[0]))
+        centre, spread = usual_centre_and_spread(values, self.centre, self.spread)
+        column = replace(self, centre=centre, spread=spread)
+        if self.unit is not None:
+            with_unit = sum(split_unit(cell)[1] == self.unit for cell in cells_of(series))
+            if with_unit < LEAST_ROWS:
+                column.unit = None
+                column.takes_strays = True  # as the cells that have it now are
         return column
 
     def raw(self, series: pd.Series, *, strict: bool = False) -> Block:
@@ -163,6 +177,16 @@ def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     if not len(known) or known.min() == known.max():
         return float(known[0]) if len(known) else 0.0, 1.0
     return float(known.mean()), float(known.std()) or 1.0
+
+
+def usual_centre_and_spread(
+    values: np.ndarray, centre: float, spread: float
+) -> tuple[float, float]:
+    """`centre` and `spread`; or, if the distinct `values [n, 1]` have odd ones, the others'."""
+    usual = without_odd_values(values)
+    if np.isnan(usual).all() or not np.array_equal(usual, values, equal_nan=True):
+        return centre_and_spread(usual)
+    return centre, spread
 
 
 def standardise(values: np.ndarray, centre: ArrayLike, spread: ArrayLike) -> np.ndarray:

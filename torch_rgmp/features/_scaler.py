@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp._utils.typing import Matrix, Sparse
+from torch_rgmp.features._rare import are_common, common_sizes, without_odd_values
 from torch_rgmp.ops.blocks import csr_rows
 
 # Features count as words if there are at least this many, and at most this fraction is not zero.
@@ -54,6 +55,24 @@ class _Columns:
         self.spread = np.sqrt(np.maximum(squares / seen - self.mean**2, 0))
         self.typical_norm = float(np.median(np.concatenate(norms)))
 
+    def leave_out_odd_values(self, distinct: Matrix) -> None:
+        """Take the mean and spread of a column that has odd values from its other values."""
+        if sparse.issparse(distinct):
+            distinct = sparse.csc_array(distinct)
+        for chunk in row_chunks(distinct.shape[1], distinct.shape[0]):
+            values = distinct[:, chunk]
+            values = values if isinstance(values, np.ndarray) else values.toarray()
+            usual = np.ma.masked_invalid(without_odd_values(values)).astype(float)
+            known = np.ma.count(usual, axis=0)
+            has_odd = (known < (~np.isnan(values)).sum(0)) | (known == 0)
+            self.mean[chunk][has_odd] = usual[:, has_odd].mean(0).filled(0)
+            self.spread[chunk][has_odd] = usual[:, has_odd].std(0).filled(0)
+            # A column is constant, too, if only a copy of one of these rows differs in it.
+            is_constant = (usual.min(0) == usual.max(0)).filled(True)
+            self.mean[chunk][is_constant] = usual.max(0).filled(0)[is_constant]
+            self.spread[chunk][is_constant] = 0
+            self.binary[chunk][is_constant] = False
+
 
 class FeatureScaler(nn.Module):
     """Brings `[B, N]` features to a common scale, in a way chosen from the training rows.
@@ -81,8 +100,19 @@ class FeatureScaler(nn.Module):
         return self.kind != "measurements"
 
     @classmethod
-    def fit(cls, X: Matrix, rows: np.ndarray, *, reweigh_words: bool = True) -> Self:
-        """Choose the kind from the values of `X[rows]`, whether `X` is stored dense or sparse."""
+    def fit(
+        cls,
+        X: Matrix,
+        rows: np.ndarray,
+        *,
+        reweigh_words: bool = True,
+        distinct: np.ndarray | None = None,
+    ) -> Self:
+        """Choose the kind from the values of `X[rows]`, whether `X` is stored dense or sparse.
+
+        Given the numbers of the `distinct` training rows, it holds no value of one of them. A
+        column that only one or two of them use is scaled to 0, so nothing is learned from it.
+        """
         columns, width = _Columns(X, rows), X.shape[1]
         filled = columns.filled / len(rows)
         large = (filled > _ALWAYS_FILLED) & (columns.largest > _LARGE_VALUE)
@@ -90,6 +120,8 @@ class FeatureScaler(nn.Module):
         is_unit = not columns.whole and _UNIT_NORMS[0] <= columns.typical_norm <= _UNIT_NORMS[1]
         shift, scale = np.zeros(width), np.ones(width)
         if width < _WORDS_WIDTH or filled.mean() > _WORDS_DENSITY or measured:
+            if distinct is not None:
+                columns.leave_out_odd_values(X[distinct])
             kind, shift = "measurements", columns.mean
             spread = np.maximum(columns.spread, _LEAST_BINARY_SPREAD * columns.binary)
             varies = spread > _FLOAT32_NOISE * np.abs(shift) + 1e-30
@@ -98,8 +130,12 @@ class FeatureScaler(nn.Module):
             kind, scale = "counts", np.sqrt(1 + np.log((1 + len(rows)) / (1 + columns.filled)))
         elif columns.binary.all() or is_unit:
             kind = "unit"
-        else:
+        elif distinct is None:
             kind, scale = "weights", 1 / np.where(columns.largest > 0, columns.largest, 1)
+        else:
+            kind, scale = "weights", 1 / common_sizes(X[distinct])
+        if distinct is not None and kind != "measurements":
+            scale = scale * are_common(X[distinct])
         scaler = cls(width, kind)
         scaler.shift.copy_(torch.from_numpy(shift))
         scaler.scale.copy_(torch.from_numpy(scale))
@@ -111,6 +147,7 @@ class FeatureScaler(nn.Module):
             chosen = sparse.csr_array(X[rows], dtype=np.float32)
             chosen.sum_duplicates()
             np.nan_to_num(chosen.data, copy=False)
+            chosen.data *= self.scale.cpu().numpy()[chosen.indices]
             chosen.eliminate_zeros()
             return chosen
         blocks = []

@@ -2,17 +2,22 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.preprocessing import normalize
 
 from torch_rgmp.features._column import Column, cells_of
+from torch_rgmp.features._hashes import hashed
+from torch_rgmp.features._rare import LEAST_ROWS, are_common
 from torch_rgmp.io.cells import as_text
 
 _MOST_TERMS = 30_000  # bounds the first layer of a network, and the model file
@@ -35,14 +40,14 @@ class TextColumn(Column):
     """Sublinear, L2-normalised TF-IDF.
 
     Attributes:
-        terms: The vocabulary, joined by spaces.
+        hashes: The `hashed` term of each feature.
         frequencies: How many training rows hold each term.
         rows: The number of training rows.
         tokenizer: The name of the function that cut them into terms.
     """
 
     kind = "text"
-    terms: str
+    hashes: list[int]
     frequencies: list[int]
     rows: int
     tokenizer: str
@@ -51,32 +56,81 @@ class TextColumn(Column):
     def fit(cls, series: pd.Series, tokenizer: str = "words") -> Self:
         texts = texts_of(series)
         if not any(map(tokenize, texts)):
-            return cls("", [], len(texts), tokenizer)
-        counter = CountVectorizer(analyzer=_TOKENIZERS[tokenizer], binary=True)
-        frequencies = np.asarray(counter.fit_transform(texts).sum(axis=0)).ravel()
-        kept = np.sort(np.argsort(-frequencies, kind="stable")[:_MOST_TERMS])
-        if len(texts) >= _ROWS_TO_PRUNE and frequencies.max() > 1:
-            kept = kept[frequencies[kept] > 1]
-        terms = " ".join(counter.get_feature_names_out()[kept])
-        return cls(terms, frequencies[kept].tolist(), len(texts), tokenizer)
+            return cls([], [], len(texts), tokenizer)
+        counts = _count_rows(texts, tokenizer)
+        if len(texts) >= _ROWS_TO_PRUNE and max(counts.values()) > 1:
+            counts = _at_least(2, counts)
+        return cls._of_counts(counts, len(texts), tokenizer)
+
+    @classmethod
+    def fit_common(cls, texts: list[str], tokenizer: str, public: Sequence[str] = ()) -> Self:
+        """Only the terms that enough of these distinct `texts` have, and those of `public` ones."""
+        counts = _at_least(LEAST_ROWS, _count_rows(texts, tokenizer))
+        counts.update(_count_rows(public, tokenizer))
+        return cls._of_counts(counts, len(texts) + len(public), tokenizer)
+
+    @classmethod
+    def _of_counts(cls, counts: Mapping[str, int], rows: int, tokenizer: str) -> Self:
+        commonest = sorted(counts, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
+        terms = sorted(commonest)
+        return cls(list(map(hashed, terms)), [counts[term] for term in terms], rows, tokenizer)
+
+    def without_rare(self, series: pd.Series) -> Self:
+        common = are_common(self.counts(texts_of(series)))
+        return replace(
+            self,
+            hashes=list(compress(self.hashes, common)),
+            frequencies=list(compress(self.frequencies, common)),
+        )
+
+    def counts(self, texts: Sequence[str]) -> sparse.csr_matrix:
+        """`[n, terms]`: how often each text has each term."""
+        unknown = len(self.hashes)  # a spare column takes all other terms
+
+        @cache
+        def place(term: str) -> int:
+            return self._places.get(hashed(term), unknown)
+
+        columns = array("i")
+        starts = [0]
+        for text in texts:
+            columns.extend(map(place, _TOKENIZERS[self.tokenizer](text)))
+            starts.append(len(columns))
+        shape = (len(texts), unknown + 1)
+        counts = sparse.csr_matrix((np.ones(len(columns)), np.asarray(columns), starts), shape)
+        counts.sum_duplicates()
+        return counts[:, :unknown]
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
-        if not self.terms or not len(series):
-            return sparse.csr_matrix((len(series), len(self.frequencies)))
-        return self._vectorizer.transform(texts_of(series))
+        weights = self.counts(texts_of(series))
+        if not weights.nnz:
+            return weights
+        weights.data = (1 + np.log(weights.data)) * self._rarities[weights.indices]
+        return normalize(weights, copy=False)
 
     def describe(self) -> str:
-        return f"text, {len(self.frequencies):,} terms"
+        return f"text, {len(self.hashes):,} terms"
 
     @cached_property
-    def _vectorizer(self) -> TfidfVectorizer:
-        vectorizer = TfidfVectorizer(
-            analyzer=_TOKENIZERS[self.tokenizer],
-            vocabulary=self.terms.split(" "),
-            sublinear_tf=True,
-        )
-        vectorizer.idf_ = np.log((1 + self.rows) / (1 + np.array(self.frequencies))) + 1
-        return vectorizer
+    def _places(self) -> dict[int, int]:
+        return {term: place for place, term in enumerate(self.hashes)}
+
+    @cached_property
+    def _rarities(self) -> np.ndarray:
+        """The inverse document frequencies."""
+        return np.log((1 + self.rows) / (1 + np.array(self.frequencies))) + 1
+
+
+def _count_rows(texts: Sequence[str], tokenizer: str) -> Counter[str]:
+    """How many of the texts hold each term."""
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(set(_TOKENIZERS[tokenizer](text)))
+    return counts
+
+
+def _at_least(rows: int, counts: Counter[str]) -> Counter[str]:
+    return Counter({term: count for term, count in counts.items() if count >= rows})
 
 
 def texts_of(series: pd.Series) -> list[str]:

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torch_rgmp._utils.messages import CellWarning, argument, listing
+from torch_rgmp._utils.messages import argument, listing
 from torch_rgmp._utils.names import NameIndex
 from torch_rgmp._utils.typing import Matrix
+from torch_rgmp.features._column import without_cell_warnings
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._pretrained import TextEncoder, shifted_tokens
 from torch_rgmp.features._text import TextColumn, texts_of
@@ -70,12 +71,17 @@ class GramView(View):
         self.width = len(self.pairs.frequencies) + len(self.characters.frequencies)
 
     @classmethod
-    def fit(cls, texts: list[str], label_texts: list[str]) -> Self:
-        """The labels' own texts are counted twice, so that their terms are never too rare."""
-        return cls(
-            TextColumn.fit(pd.Series(texts), "pairs"),
-            TextColumn.fit(pd.Series([*texts, *label_texts, *label_texts]), "characters"),
-        )
+    def fit(cls, texts: list[str], label_texts: list[str], distinct: np.ndarray | None) -> Self:
+        """With `distinct` rows, only the terms that enough of those have, or a label's text."""
+        public = [*label_texts, *label_texts]  # twice, so that their terms are never too rare
+        if distinct is None:
+            pairs = TextColumn.fit(pd.Series(texts), "pairs")
+            characters = TextColumn.fit(pd.Series([*texts, *public]), "characters")
+        else:
+            texts = [texts[row] for row in distinct]
+            pairs = TextColumn.fit_common(texts, "pairs")
+            characters = TextColumn.fit_common(texts, "characters", public)
+        return cls(pairs, characters)
 
     def transform(self, frame: pd.DataFrame, texts: list[str]) -> Matrix:
         series = pd.Series(texts)
@@ -142,15 +148,22 @@ class ColumnsView(View):
     width: int
 
     @classmethod
-    def fit(cls, name: str, frame: pd.DataFrame, types: Mapping[Hashable, str]) -> Self:
-        """A view of all the columns of `frame`, which have these `types`."""
-        with warnings.catch_warnings(action="ignore", category=CellWarning):
+    def fit(
+        cls,
+        name: str,
+        frame: pd.DataFrame,
+        types: Mapping[Hashable, str],
+        distinct: np.ndarray | None,
+    ) -> Self:
+        """A view of all the columns of `frame`, without what is rare among any `distinct` rows."""
+        with without_cell_warnings():
             table = TableEncoder({str(column): types[column] for column in frame}).fit(frame)
+            if distinct is not None:
+                table = table.without_rare(frame.iloc[distinct])
             return cls(name, table, table.transform(frame[:1]).shape[1])
 
     def transform(self, frame: pd.DataFrame, texts: list[str]) -> Matrix:
-        # The whole table has been read by now, with these same warnings.
-        with warnings.catch_warnings(action="ignore", category=CellWarning):
+        with without_cell_warnings():
             found = self.table.transform(frame)
         return found if isinstance(found, np.ndarray) else sparse.csr_array(found)
 
@@ -191,7 +204,9 @@ def label_texts(names: Sequence[str], descriptions: Mapping[str, str] | None) ->
     return [*plain.values(), *described]
 
 
-def columns_apart(frame: pd.DataFrame, types: Mapping[Hashable, str]) -> list[ColumnsView]:
+def columns_apart(
+    frame: pd.DataFrame, types: Mapping[Hashable, str], distinct: np.ndarray | None
+) -> list[ColumnsView]:
     """If the table has long runs of numbered columns among others, a view of each kind."""
     by_stem = defaultdict(list)
     for name in frame:
@@ -201,7 +216,7 @@ def columns_apart(frame: pd.DataFrame, types: Mapping[Hashable, str]) -> list[Co
     rest = frame.drop(columns=vectors)
     if not vectors or rest.empty:
         return []
-    views = [ColumnsView.fit("vectors", frame[vectors], types)]
+    views = [ColumnsView.fit("vectors", frame[vectors], types, distinct)]
     if any(types[name] != "text" for name in rest):  # text has its own views
-        views.append(ColumnsView.fit("other_columns", rest, types))
+        views.append(ColumnsView.fit("other_columns", rest, types, distinct))
     return views

@@ -23,12 +23,13 @@ from torch_rgmp.training.data import Labelled
 
 X, Y = toy(60)
 ON_FEATURES = {name: kind for name, kind in EXPERTS.items() if "features" in kind.views}
+del ON_FEATURES["terms"]  # it takes only words, and has its own tests
 
 
 @pytest.mark.parametrize("words", [False, True])
 def test_kernel_scores_are_those_of_refitting_without_the_row(words, monkeypatch):
     monkeypatch.setattr(kernel.KernelExpert, "ridges", (0.3,))
-    monkeypatch.setattr(kernel, "_as_logit", lambda score: score)
+    monkeypatch.setattr(kernel, "as_logit", lambda score: score)
     stored = sparse.csr_array(X) if words else X
     expert, left_out, _ = kernel.KernelExpert.fit(unscaled_task_for(stored, Y))
     rates, new = expert.rates.numpy(), toy(4, 1)[0]
@@ -42,7 +43,7 @@ def test_kernel_scores_are_those_of_refitting_without_the_row(words, monkeypatch
 
 def test_kernel_scores_are_those_of_refitting_without_the_group(monkeypatch):
     monkeypatch.setattr(kernel.KernelExpert, "ridges", (0.3,))
-    monkeypatch.setattr(kernel, "_as_logit", lambda score: score)
+    monkeypatch.setattr(kernel, "as_logit", lambda score: score)
     groups = np.r_[0, 0, 0, np.arange(2, 59) // 2]
     expert, left_out, _ = kernel.KernelExpert.fit(unscaled_task_for(X, Y, groups))
     ridge = KernelRidge(0.3, kernel="laplacian", gamma=expert.sharpness[0].item())
@@ -175,16 +176,17 @@ def test_networks_on_many_rows_that_were_stored_with_fewer_epochs_are_redone(mon
     with pytest.warns(UserWarning, match="is redone"):
         classifier.fit(features, features > 0)
     assert sum(record["stage"] == "network 1" for record in classifier.history_) == 2
-    assert (tmp_path / "network-1.pt").exists()
+    assert len(list(tmp_path.glob("network-1.*"))) == 2
 
 
 def test_an_expert_on_a_sample_stays_only_if_it_adds_something(monkeypatch, capsys):
     monkeypatch.setattr(forest, "_MAX_OPERATIONS", 60 * 400 * 50 * 24)
     monkeypatch.setattr(kernel, "_MAX_ROWS", 500)
-    monkeypatch.setattr(kernel, "_as_logit", torch.zeros_like)
+    monkeypatch.setattr(kernel, "as_logit", torch.zeros_like)
     features = np.random.default_rng(0).normal(size=(1500, 40))
     y = np.abs(features[:, :4]) > 1
-    classifier = RGMPClassifier(max_epochs=2, random_state=0).fit(features[:1200], y[:1200])
+    classifier = RGMPClassifier(store_rows=True, max_epochs=2, random_state=0)
+    classifier.fit(features[:1200], y[:1200])
     said = capsys.readouterr().err
     assert "kernel (500 rows) adds nothing" in said and "forest (400 rows)," in said
     assert classifier.model_.experts.kernel is None
@@ -192,7 +194,7 @@ def test_an_expert_on_a_sample_stays_only_if_it_adds_something(monkeypatch, caps
 
 
 def test_a_text_kernels_scores_are_those_of_refitting_without_the_row(monkeypatch):
-    monkeypatch.setattr(kernel, "_as_logit", lambda score: score)
+    monkeypatch.setattr(kernel, "as_logit", lambda score: score)
     monkeypatch.setattr(EXPERTS["text_kernel"], "ridges", (0.3,))
     rng = np.random.default_rng(0)
     words = (rng.random((60, 30)) < 0.3).astype(np.float32)

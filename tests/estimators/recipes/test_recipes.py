@@ -182,7 +182,7 @@ def test_a_new_recipe_needs_only_its_class_and_its_entry(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changed", "name", "redone"),
     [
-        (KernelExpert, "default", {"expert kernel"}),  # whose scores stay, and so does the head
+        (KernelExpert, "default", {"expert centroids"}),  # a subclass, with the same scores
         (NetworkBag, "default", {"expert networks", *(f"network {i}" for i in range(1, 6))}),
         (type(RECIPES["default"]), "default", {"graph", *TWINS}),
         (type(RECIPES["paper"]), "paper", {"training"}),

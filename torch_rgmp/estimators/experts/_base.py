@@ -20,6 +20,9 @@ from torch_rgmp.features import FeatureScaler, View
 OPERATIONS_PER_SECOND = 2e10
 #: More held-out rows teach the graph head and the decision rules no more, and cost time to score.
 MAX_SCORED_ROWS = 1 << 15
+# On Delicious, with 26 rows for each word, only centroids added to the networks. On three sets with
+# up to 3, only a weight for each word did.
+_ROWS_PER_WORD = 10
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
 
@@ -44,6 +47,11 @@ class Shape:
     words: bool
     seconds: float | None = None
     view: str = "features"
+
+    @property
+    def crowded(self) -> bool:
+        """Whether the features are words, but so few that many rows are alike."""
+        return self.words and self.view == "features" and self.rows > _ROWS_PER_WORD * self.width
 
     def most_rows(self, fits: Callable[[int], bool]) -> int:
         """The greatest number of the rows that `fits` some budget."""
@@ -101,6 +109,20 @@ class Task:
         rows = self.order[:count]
         return self.scaler.scaled_rows(training.X, rows), training.y[rows], training.weight[rows]
 
+    def are_distinct(self, count: int) -> np.ndarray:
+        """Which of the first `count` rows in `order` are among the data's `distinct` ones."""
+        if self.data.distinct is None:
+            return np.ones(count, bool)
+        return np.isin(self.order[:count], self.data.distinct)
+
+    def scaled_label_rows(self) -> Matrix:
+        """`label_rows`; as embeddings, scaled like the rows and then to unit length."""
+        assert self.label_rows is not None
+        if self.shape.words:
+            return self.label_rows
+        scaled = self.scaler.scaled_rows(self.label_rows, np.arange(self.label_rows.shape[0]))
+        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(min=1e-6)
+
     def whole_groups(self, count: int) -> int:
         """The most first rows, up to `count`, that end with a group; and at least one group."""
         return whole_groups(self.data.training.subset(self.order), count)
@@ -136,7 +158,8 @@ class Expert(nn.Module, ABC):
         revision: Raised whenever `fit` or the sizing changes, so that checkpoints are redone.
         num_scores: C.
         views: The values of `Shape.view` that it may be fitted to.
-        stores_rows: Whether training rows can be read from it.
+        stores_rows: Whether training rows can be read from it. It then needs `store_rows`.
+        replaces_rows: Whether it takes the place of such an expert, and so is not used with one.
         accepts_sparse: Whether `forward` also takes a CSR tensor.
         required: Whether it is fitted even if it would cost more than `max_time` allows.
         stages: Regular expressions for the names of the stages that it gives to `Job.train`. An
@@ -150,6 +173,7 @@ class Expert(nn.Module, ABC):
     num_scores: ClassVar[int] = 1
     views: ClassVar[tuple[str, ...]] = ("features",)
     stores_rows: ClassVar[bool] = False
+    replaces_rows: ClassVar[bool] = False
     accepts_sparse: ClassVar[bool] = False
     required: ClassVar[bool] = False
     stages: ClassVar[tuple[str, ...]] = ()

@@ -90,6 +90,9 @@ def fit_experts(job: Job, *, every_row: bool = False) -> FittedExperts:
 
 def _tasks(job: Job) -> list[Task]:
     """One for the features themselves, and one for each further view."""
+    if job.data.distinct is not None:
+        job = job.with_training(replace(job.data.training, y=job.data.without_rare_labels()))
+        job = job.apart_from_stored_rows()
     data = job.data
     order = data.training.shuffled(job.config.seed).rows
     seconds = distributed.agree(job.seconds_left(1.0))  # or processes could choose other experts
@@ -112,7 +115,7 @@ def _task(job: Job, view: View | None, X: Matrix, order: np.ndarray, seconds: fl
     if kind in _UNSCALED:
         scaler = FeatureScaler(width, "unit")
     else:
-        scaler = FeatureScaler.fit(X, data.training.rows)
+        scaler = FeatureScaler.fit(X, data.training.rows, distinct=data.distinct)
 
     per_row: float = width
     if scaler.words:
@@ -141,7 +144,9 @@ def _resumed(stores: list[Store], job: Job) -> dict[Slot, Fitted]:
 
 
 def _allowed(kind: type[Expert], job: Job) -> bool:
-    return not kind.stores_rows or job.settings.params.get("store_rows", True)
+    if job.data.distinct is None:
+        return not kind.replaces_rows
+    return not kind.stores_rows
 
 
 def _wanted_slots(tasks: list[Task]) -> list[Slot]:

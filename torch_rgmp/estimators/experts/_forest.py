@@ -14,6 +14,7 @@ from torch_rgmp._utils.labels import label_rates
 from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
 from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
+from torch_rgmp.features import LEAST_ROWS
 
 _MAX_TREES = 300
 _MIN_TREES = 60  # a row is out of the bag for a third of them, and fewer votes are too coarse
@@ -26,6 +27,7 @@ _OPERATIONS_PER_SECOND = 1e9
 # The fewest rows a tree is worth growing on, if it cannot have all. Among words it needs far more.
 _MIN_ROWS = {False: 200, True: 1500}
 _FEATURES_PER_SPLIT = 0.3
+_LEAST_LEAF = 2  # rows, if they may be stored
 _MAX_DEPTH = 48  # `forward` takes a step for each level
 _TREES_PER_ROUND = 20  # the deadline is looked at between rounds
 _TREES_PER_BAG = 2  # where we draw the bags; a call of `fit` for each tree would be slow
@@ -99,14 +101,18 @@ class ForestExpert(Expert):
         shape = task.shape
         job.report("extra trees")
         size = task.whole_groups(_pool(shape))
+        X, y, weight = task.first_rows(size)
         expert, scores = fit_forest(
-            *task.first_rows(size),
+            X,
+            y,
+            weight * task.are_distinct(size),  # a leaf must not be of one row's copies
             scored=min(task.scored, size),
             trees=cls.planned_trees(shape),
             seed=job.config.seed,
             deadline=time.monotonic() + (job.seconds_left(_TIME_FRACTION) or np.inf),
             groups=task.groups[:size],
             fraction=min(1.0, cls.sample_rows(shape) / size),
+            least_leaf=_LEAST_LEAF if task.data.distinct is None else LEAST_ROWS,
         )
         return Fitted(expert, task.with_later_rows(expert, scores, shape.labels))
 
@@ -162,10 +168,12 @@ def fit_forest(
     deadline: float,
     groups: np.ndarray | None = None,
     fraction: float = 1.0,
+    least_leaf: int = _LEAST_LEAF,
 ) -> tuple[ForestExpert, Tensor]:
     """Fit on scaled rows. Also return the first `scored` rows' out-of-bag scores.
 
     `groups` number the rows from 0 up; a bag draws whole groups, and this `fraction` of them.
+    A leaf has at least `least_leaf` rows of positive weight.
     """
     grouped = groups if groups is not None and groups.max() + 1 < len(groups) else None
     rates = label_rates(y)
@@ -175,7 +183,7 @@ def fit_forest(
     forest = ExtraTreesRegressor(
         max_features=_FEATURES_PER_SPLIT,
         max_depth=_MAX_DEPTH,
-        min_samples_leaf=max(2, int(cells / _LEAF_CELLS / _LEAF_SLACK)),
+        min_samples_leaf=max(least_leaf, int(cells / _LEAF_CELLS / _LEAF_SLACK)),
         bootstrap=grouped is None,
         max_samples=round(fraction * len(targets)) if grouped is None and fraction < 1 else None,
         warm_start=True,
@@ -197,6 +205,8 @@ def fit_forest(
 
     sums, votes = np.tile(rates * _PRIOR_VOTES, (scored, 1)), np.full((scored, 1), _PRIOR_VOTES)
     for tree, drawn in zip(forest.estimators_, bags or forest.estimators_samples_, strict=True):
+        if tree.tree_.n_node_samples[0] < least_leaf:  # the whole bag is too small for a leaf
+            tree.tree_.value[0, :, 0] = rates
         unseen = np.setdiff1d(np.arange(scored), drawn)
         if len(unseen):
             sums[unseen] += tree.predict(X[unseen]).reshape(len(unseen), -1)

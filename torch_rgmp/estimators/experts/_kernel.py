@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch_rgmp._utils.labels import row_chunks, split_missing
 from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
+from torch_rgmp.estimators.experts._ridge import as_logit, keep_csr, leaving_out, stored_times
 from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
 
 _TUNING_ROWS = 2000  # the ridge is chosen on this many, since it takes an eigendecomposition
@@ -27,29 +28,6 @@ _PRODUCT_GAIN = 16  # a dense matrix product is this much faster than the other 
 _MIN_ROWS = 500  # a smaller sample adds nothing to networks that see every row
 _PRIOR_RIDGE = 1e-3
 _CHUNK_GAIN = 4  # chunks of distances are this much larger than usual, for efficient products
-_SOFTNESS, _MIN_ESTIMATE = 25, 1e-5  # an estimate bends from about 0.1 down, and never reaches 0
-
-
-def _as_logit(score: Tensor) -> Tensor:
-    """A regression estimate of a probability, which may leave [0, 1], on a logit-like scale."""
-    above, below = (
-        functional.softplus(side, beta=_SOFTNESS).clamp(min=_MIN_ESTIMATE)
-        for side in (score, 1 - score)
-    )
-    return above.log() - below.log()
-
-
-def stored_times(values: Tensor, columns: Tensor, starts: Tensor, x: Tensor) -> Tensor:
-    """`[rows, B]`: a matrix that `keep_csr` stored, times the transpose of dense `x [B, N]`."""
-    return functional.embedding_bag(
-        columns, x.T.contiguous(), starts, mode="sum", per_sample_weights=values
-    )
-
-
-def keep_csr(X: sparse.csr_array, values: Tensor, columns: Tensor, starts: Tensor) -> None:
-    """Copy `X` into plain buffers, which can be saved and exported as a sparse tensor cannot."""
-    for buffer, part in ((values, X.data), (columns, X.indices), (starts, X.indptr[:-1])):
-        buffer.copy_(torch.from_numpy(part))
 
 
 class KernelExpert(Expert):
@@ -128,7 +106,7 @@ class KernelExpert(Expert):
     def scores(self, distances: Tensor, prior: Tensor | float = 0.0) -> Tensor:
         """`[B, L, C]` from the `distances` of rows that the expert was not fitted on."""
         kernels = (-self.sharpness[:, None, None] * distances).exp()
-        return _as_logit(kernels @ self.dual + self.rates + prior).permute(1, 2, 0)
+        return as_logit(kernels @ self.dual + self.rates + prior).permute(1, 2, 0)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.T.contiguous().T if self.words else x  # the layout that both lookups need
@@ -154,6 +132,12 @@ class KernelExpert(Expert):
         return int(min(limits))
 
     @classmethod
+    def sample_size(cls, task: Task) -> int:
+        """`sample_rows`, cut between groups."""
+        cuts = task.cuts
+        return max(2, int(cuts[cuts <= cls.sample_rows(task.shape)][-1]))
+
+    @classmethod
     def suits(cls, shape: Shape) -> bool:
         return cls.sample_rows(shape) >= max(2, min(shape.rows, _MIN_ROWS))
 
@@ -165,8 +149,7 @@ class KernelExpert(Expert):
     @classmethod
     def fit(cls, task: Task) -> Fitted:
         job = task.job
-        cuts = task.cuts
-        size = max(2, int(cuts[cuts <= cls.sample_rows(task.shape)][-1]))
+        size = cls.sample_size(task)
         job.report(f"{task.stage('kernel ridge').name}: {size:,} rows")
         X, y, weight = task.first_rows(size)
         expert = cls.for_task(task, X).to(job.device)
@@ -187,26 +170,6 @@ def _targets(y: sparse.csr_array, rates: np.ndarray, priors: Tensor, labels: sli
     return torch.cat([own[None], priors[:, :, labels]]).masked_fill(own.isnan(), 0)
 
 
-def _leaving_out(
-    groups: np.ndarray, blocks: Callable[[Tensor], Tensor]
-) -> Callable[[Tensor], Tensor]:
-    """The function from dual coefficients to each row's residual with its group left out.
-
-    `blocks` gives the inverse of the regularised kernel matrix within `[G, S]` rows: `[G, S, S]`.
-    """
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)[groups]
-    alike = [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]
-    factors = [(rows, torch.linalg.inv(blocks(rows))) for rows in map(torch.from_numpy, alike)]
-
-    def residuals(dual: Tensor) -> Tensor:
-        found = torch.empty_like(dual)
-        for rows, factor in factors:
-            found[rows] = factor @ dual[rows]
-        return found
-
-    return residuals
-
-
 def _tuned(
     kernel: Tensor,
     targets: Callable[[slice], Tensor],
@@ -224,7 +187,7 @@ def _tuned(
         rotated = vectors.T @ targets(labels)
         for own, ridge in zip(products, ridges, strict=True):
             scaled = vectors / (eigenvalues.clamp(min=0) + ridge)
-            residuals = _leaving_out(groups, partial(_product_blocks, scaled, vectors))
+            residuals = leaving_out(groups, partial(_product_blocks, scaled, vectors))
             flat = torch.stack([residuals(scaled @ part).flatten() for part in rotated]).double()
             own.append((flat @ flat.T).cpu())
     gram = torch.stack([torch.stack(own).sum(0) for own in products])
@@ -274,12 +237,12 @@ def _solve(
         matrix.diagonal().add_(torch.from_numpy((ridge / weight).clip(*_RIDGE_RANGE)).to(matrix))
         matrix = torch.linalg.cholesky(matrix)
         matrix = torch.cholesky_inverse(matrix)
-        residuals = _leaving_out(groups, partial(_blocks, matrix))
+        residuals = leaving_out(groups, partial(_blocks, matrix))
         for labels in row_chunks(num_labels, size):
             targets = _targets(y, rates, priors, labels)
             rest = targets[0] - expert.weighed(targets[1:])
             expert.dual[index, :, labels] = dual = matrix @ rest
             start = expert.rates[labels] + expert.weighed(priors[:, :, labels])
-            left_out[:, labels, index] = _as_logit(start + rest - residuals(dual))[:scored].cpu()
+            left_out[:, labels, index] = as_logit(start + rest - residuals(dual))[:scored].cpu()
     expert.rates -= expert.weighed(centre[:, 0])
     return left_out

@@ -7,9 +7,12 @@ from torch_rgmp.estimators.experts._base import Expert
 _PATHS = (
     "torch_rgmp.estimators.experts._networks:NetworkBag",
     "torch_rgmp.estimators.experts._kernel:KernelExpert",
+    "torch_rgmp.estimators.experts._centroids:CentroidExpert",
+    "torch_rgmp.estimators.experts._terms:TermExpert",
     "torch_rgmp.estimators.experts._forest:ForestExpert",
     "torch_rgmp.estimators.experts._linear:LinearExpert",
     "torch_rgmp.estimators.experts._text_kernel:TextKernelExpert",
+    "torch_rgmp.estimators.experts._embedding:EmbeddingExpert",
     "torch_rgmp.estimators.experts._fine_tuned:FineTunedExpert",
 )
 

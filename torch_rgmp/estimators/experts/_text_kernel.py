@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -10,7 +9,8 @@ from torch.nn import functional
 
 from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.estimators.experts._base import Task
-from torch_rgmp.estimators.experts._kernel import KernelExpert, keep_csr, stored_times
+from torch_rgmp.estimators.experts._kernel import KernelExpert
+from torch_rgmp.estimators.experts._ridge import keep_csr, stored_times
 
 
 class TextKernelExpert(KernelExpert):
@@ -50,12 +50,7 @@ class TextKernelExpert(KernelExpert):
 
     @classmethod
     def for_task(cls, task: Task, X: Matrix) -> "TextKernelExpert":
-        assert task.label_rows is not None
-        labels = task.label_rows
-        if not task.shape.words:
-            labels = task.scaler.scaled_rows(labels, np.arange(labels.shape[0]))
-            labels = labels / np.linalg.norm(labels, axis=1, keepdims=True).clip(min=1e-6)
-        labels = sparse.csr_array(labels)
+        labels = sparse.csr_array(task.scaled_label_rows())
         expert = cls.storing(X, task.shape.labels, labels.shape[0], labels.nnz)
         keep_csr(labels, expert.label_values, expert.label_columns, expert.label_starts)
         return expert

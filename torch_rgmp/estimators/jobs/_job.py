@@ -80,7 +80,7 @@ class Job:
         preparation = ""
         if params["checkpoint"] is not None:
             folder = CheckpointFolder(params["checkpoint"])
-            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             preparation = _preparation(data)
             if params["random_state"] is None:
                 seed = folder.first_seed(seed)
@@ -168,6 +168,10 @@ class Job:
     def with_training(self, training: Labelled) -> Self:
         """This job with other training rows."""
         return replace(self, data=replace(self.data, training=training))
+
+    def apart_from_stored_rows(self) -> Self:
+        """This job with other checkpoint files than a fit with `store_rows` would resume from."""
+        return replace(self, preparation=fingerprint(self.preparation, "no rows"))
 
     def without_rows(self, rows: np.ndarray) -> Self:
         """This job without some of its training rows."""

@@ -69,6 +69,7 @@ class Recipe(ABC, Generic[Spec]):
         training: Fields of `TrainConfig` that are not parameters, where they differ.
         unused: The parameters that it cannot use, each with the reason.
         model_options: The parameters, or further keys of `defaults`, that shape the model.
+        rows_held: What its model holds of the training rows with `store_rows`.
     """
 
     name: ClassVar[str]
@@ -78,6 +79,7 @@ class Recipe(ABC, Generic[Spec]):
     training: ClassVar[Mapping[str, Any]] = {}
     unused: ClassVar[Mapping[str, str]] = {}
     model_options: ClassVar[tuple[str, ...]]
+    rows_held: ClassVar[str] = "words, values and labels that single training rows have"
 
     @abstractmethod
     def fit(self, job: Job) -> Trained[Spec]:
@@ -95,8 +97,18 @@ class Recipe(ABC, Generic[Spec]):
     def stages(self, *, graph_only: bool = False) -> list[str]:
         """Regular expressions for the names of its stages, or of those that use the graph."""
 
-    def features(self, plain: Features, X: Rows, names: list[str], settings: Settings) -> Features:
-        """The features of the training rows `X`, with any further views that it has a use for."""
+    def features(
+        self,
+        plain: Features,
+        X: Rows,
+        names: list[str],
+        settings: Settings,
+        distinct: np.ndarray | None,
+    ) -> Features:
+        """The features of the training rows `X`, with any further views that it has a use for.
+
+        `distinct` is as in `FitData`.
+        """
         return plain
 
     def needs_encoder(self, spec: Spec) -> bool:

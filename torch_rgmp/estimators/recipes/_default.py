@@ -55,12 +55,12 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
     """Experts sized to the data, under a graph head."""
 
     name = "default"
+    rows_held = "up to 13,000 training rows with their labels, and their rarest words and values"
     defaults: ClassVar[Mapping[str, Any]] = {
         **HEAD_DEFAULTS,
         "readout": "label",
         "learning_rate": 2e-3,  # of the networks, as is the batch size
         "batch_size": 128,
-        "store_rows": True,
     }
     training = FIXED_SCHEDULE
     unused: ClassVar[Mapping[str, str]] = {
@@ -82,7 +82,14 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
         if descriptions is not None and not _maps_to_texts(descriptions):
             raise ValueError("label_descriptions must map the names of labels to texts")
 
-    def features(self, plain: Features, X: Rows, names: list[str], settings: Settings) -> Features:
+    def features(
+        self,
+        plain: Features,
+        X: Rows,
+        names: list[str],
+        settings: Settings,
+        distinct: np.ndarray | None,
+    ) -> Features:
         params = settings.params
         for name in ("text_encoder", "label_descriptions"):
             if params.get(name) and not plain.has_text:
@@ -97,7 +104,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
             names,
             params.get("label_descriptions"),
             encoder,
-            grams=params["store_rows"],  # only a kernel learns from them
+            distinct=distinct,
             tokens=bool(params.get("fine_tune")),
         )
 

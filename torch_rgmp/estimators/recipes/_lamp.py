@@ -81,7 +81,7 @@ class LaMPRecipe(NetworkRecipe):
         if isinstance(graph, LabelGraph):
             return given_graph(graph, names)
         if graph == _PRIOR:
-            return LabelGraph.from_cooccurrence(job.data.training_labels(), label_names=names)
+            return LabelGraph.from_cooccurrence(job.data.graph_labels(), label_names=names)
         linked = len(names) if graph == _COMPLETE else 0
         edges = (~torch.eye(linked, dtype=torch.bool)).nonzero().T.contiguous()
         return LabelGraph(edges, torch.zeros_like(edges[0]), label_names=names)

@@ -3,18 +3,21 @@
 import copy
 from typing import Any, NotRequired, TypedDict
 
+import numpy as np
 import torch
 from torch import nn
 
 from torch_rgmp._utils.labels import label_rates
 from torch_rgmp._utils.memory import BYTES_PER_WEIGHT, check_fits
 from torch_rgmp._utils.messages import argument
-from torch_rgmp.estimators.jobs import Job, Stage
+from torch_rgmp.estimators.jobs import FitData, Job, Stage
 from torch_rgmp.estimators.recipes._base import Recipe, Trained
 from torch_rgmp.features import FeatureScaler, Scaled
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import RGMP
 from torch_rgmp.training.batches import is_one_graph
+from torch_rgmp.training.checkpoint import fingerprint
+from torch_rgmp.training.data import Labelled
 
 _STAGE = "training"
 _TRAINING_TIME = 0.95  # of what is left; the decision rules come after it
@@ -73,6 +76,8 @@ class NetworkRecipe(Recipe[NetworkSpec]):
     def fit(self, job: Job) -> Trained[NetworkSpec]:
         params = job.settings.params
         job = job.with_validation(params["validation_fraction"])
+        if job.folder is not None and _leaves_anything_out(job.data):
+            job = job.apart_from_stored_rows()
         if params.get("encoder") is None:
             return self._fit_own_network(job)
         spec = self.initial_spec(job)
@@ -83,7 +88,7 @@ class NetworkRecipe(Recipe[NetworkSpec]):
 
     def _fit_own_network(self, job: Job) -> Trained[NetworkSpec]:
         training = job.data.training
-        scaler = FeatureScaler.fit(training.X, training.rows, reweigh_words=False)
+        scaler = _scaler(training, job.data.distinct)
         spec = self.initial_spec(job)
         spec["width"] = training.X.shape[1]
         spec["kind"] = scaler.kind
@@ -128,6 +133,27 @@ class NetworkRecipe(Recipe[NetworkSpec]):
         activations = _BYTES_PER_STATE * batch_size * states
         advice = f"lower {argument('batch_size')}, or {advice}"
         check_fits(weights + activations, what, advice, job.device)
+
+
+def _scaler(training: Labelled, distinct: np.ndarray | None) -> FeatureScaler:
+    if distinct is not None:
+        distinct = np.intersect1d(distinct, training.rows)  # less those set aside
+    return FeatureScaler.fit(training.X, training.rows, reweigh_words=False, distinct=distinct)
+
+
+def _leaves_anything_out(data: FitData) -> bool:
+    """Whether the network may differ from that of a fit with `store_rows`."""
+    if data.distinct is None:
+        return False
+    if fingerprint(data.without_rare_labels()) != fingerprint(data.training.y):
+        return True
+    if data.features.as_given:
+        return False
+    table = data.features.table
+    if table is not None and set(table.columns_.values()) != {"number"}:
+        return True
+    with_rare = _scaler(data.training, None).state_dict()
+    return fingerprint(with_rare) != fingerprint(_scaler(data.training, data.distinct).state_dict())
 
 
 def _start_at_label_rates(readout: Any, job: Job) -> None:

@@ -84,6 +84,7 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
 
     name = "refiner"
     offered = False
+    rows_held = "the labels of any training row that has a rare one"
     defaults: ClassVar[Mapping[str, Any]] = {
         **HEAD_DEFAULTS,
         **dict.fromkeys(["batch_size", "learning_rate", "loss", "pos_weight", "patience"]),

@@ -20,9 +20,7 @@ TUNED = {
     "reveal": 0.5,
 }
 #: The parameters that only the default recipe can use, as `Recipe.unused`.
-NO_EXPERTS = dict.fromkeys(
-    ("text_encoder", "fine_tune", "label_descriptions", "store_rows"), "has no experts"
-)
+NO_EXPERTS = dict.fromkeys(("text_encoder", "fine_tune", "label_descriptions"), "has no experts")
 
 
 class RGMPRecipe(Recipe[Spec]):
@@ -69,7 +67,7 @@ class RGMPRecipe(Recipe[Spec]):
             top_k = params["top_k"]
             if percentiles is None and top_k is None:
                 top_k = self.top_k
-            y = job.data.training_labels()
+            y = job.data.graph_labels()
             graph = LabelGraph.from_labels(y, percentiles, top_k=top_k, label_names=names)
 
         relations = params["relations"] or ()

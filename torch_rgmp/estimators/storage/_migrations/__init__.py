@@ -19,6 +19,7 @@ def _with_parts_of_version_2(contents: dict[str, Any]) -> dict[str, Any]:
 # The functions that turn the header of a version into that of the next.
 _STEPS: dict[int, list[Callable[[dict[str, Any]], dict[str, Any]]]] = {
     1: [recipes.from_version_1, columns.from_version_1, _with_parts_of_version_2],
+    2: [columns.from_version_2, recipes.from_version_2],
 }
 CURRENT_VERSION = max(_STEPS) + 1
 

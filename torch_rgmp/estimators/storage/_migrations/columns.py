@@ -1,6 +1,9 @@
 """Migrating how a model reads its columns: `features`, and the command's part of `metadata`."""
 
+from dataclasses import asdict
 from typing import Any
+
+from torch_rgmp.features import CategoryColumn, SetColumn, hashed
 
 _COMMAND_FIELDS = {"labels", "tag_separator", "zero_based", "feature_names"}
 
@@ -33,4 +36,40 @@ def _column(stored: dict[str, Any]) -> dict[str, Any]:
             "last_year": 2068,
             "any_shape": lenient,
         }
+    return column
+
+
+def from_version_2(contents: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 held terms and levels as text. Their hashes keep their order."""
+    features = {"views": [], **contents["features"]}
+    if features["table"]:
+        features["table"] = _hashed_table(features["table"])
+    views = []
+    for kind, view in features["views"]:
+        if kind == "grams":
+            view = {name: _hashed_terms(column) for name, column in view.items()}
+        elif kind == "features":
+            view = {**view, "table": _hashed_table(view["table"])}
+        views.append([kind, view])
+    return {**contents, "features": {**features, "views": views}}
+
+
+def _hashed_table(table: dict[str, Any]) -> dict[str, Any]:
+    columns = []
+    for stored in table["columns"]:
+        column = dict(stored)
+        if column["type"] == "text":
+            column = _hashed_terms(column)
+        elif column["type"] == "category":
+            column.update(asdict(CategoryColumn.of_levels(column.pop("levels"))))
+        elif column["type"] == "set":
+            column.update(asdict(SetColumn.of_levels(column.pop("levels"))))
+        columns.append(column)
+    return {**table, "columns": columns}
+
+
+def _hashed_terms(stored: dict[str, Any]) -> dict[str, Any]:
+    column = dict(stored)
+    terms = column.pop("terms")
+    column["hashes"] = [hashed(term) for term in terms.split(" ")] if terms else []
     return column

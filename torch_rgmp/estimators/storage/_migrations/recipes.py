@@ -30,3 +30,8 @@ def experts_from_version_1(options: Mapping[str, Any]) -> dict[str, Any]:
         if options[name]:
             experts[name] = options[name]
     return {"width": options["width"], "kind": options["kind"], "experts": experts}
+
+
+def from_version_2(contents: dict[str, Any]) -> dict[str, Any]:
+    """Write out `store_rows`, whose default has changed, where the file does not have it."""
+    return {**contents, "params": {"store_rows": True, **contents["params"]}}
