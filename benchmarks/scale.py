@@ -42,7 +42,9 @@ def run_case(task: str, rows: int, labels: int) -> dict[str, Any]:
     else:
         cues = np.random.default_rng(1).integers(0, WORDS, (labels, 4))
         X = _indicator(cues[tags].reshape(rows, -1), WORDS)
-        classifier = RGMPClassifier(max_epochs=1, random_state=0, verbose=False, device="cpu")
+        classifier = RGMPClassifier(
+            store_rows=True, max_epochs=1, random_state=0, verbose=False, device="cpu"
+        )
         started = time.perf_counter()
         extra["edges"] = classifier.fit(X, y).graph_.num_edges
         seconds = time.perf_counter() - started

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.metrics import precision_recall_curve
 
-from studies import known
+from studies import known, membership
 from studies.data import Data
 from studies.results import Results, Scores, score_test, single_threshold
 from studies.text import fitted_scores
@@ -20,7 +20,13 @@ from torch_rgmp.metrics import average_precision
 from torch_rgmp.training import predict_proba
 
 ABLATIONS = ("no-ldm", "no-edges", "rewired", "pull-only")
-MODELS = ("default", "mlp", "known", "known-mlp", "precision", "coherent", *ABLATIONS)
+MEMBERSHIP = ("membership", "membership-store-rows", "membership-logistic")
+_WITHOUT_ROWS = ("default", "coherent", "membership", "membership-logistic")
+MODELS = (
+    *_WITHOUT_ROWS,
+    *("store-rows", "coherent-store-rows", "membership-store-rows"),
+    *("mlp", "known", "known-mlp", "precision", *ABLATIONS),  # these too have `store_rows=True`
+)
 STATED = (0.8, 0.9)
 _GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")  # which the papers do not score
 
@@ -50,13 +56,17 @@ def rewired(graph: LabelGraph, seed: int) -> LabelGraph:
 class Fits:
     """Fits with one seed. They share a checkpoint folder, so the experts are trained once."""
 
-    def __init__(self, data: Data, seed: int, folder: Path) -> None:
-        self.data, self.seed, self.folder = data, seed, folder
+    def __init__(self, data: Data, seed: int, folder: Path, store_rows: bool) -> None:
+        self.data = data
+        self.seed = seed
+        self.folder = folder
+        self.store_rows = store_rows
 
     def fit(self, **options: Any) -> RGMPClassifier:
         shared = {"checkpoint": self.folder, "random_state": self.seed, "verbose": False}
         X, y = self.data.part(self.data.full)
-        return RGMPClassifier(**shared, **options).fit(X, y, label_names=self.data.names)
+        classifier = RGMPClassifier(store_rows=self.store_rows, **shared, **options)
+        return classifier.fit(X, y, label_names=self.data.names)
 
     @cached_property
     def main(self) -> tuple[Any, float]:
@@ -66,12 +76,16 @@ class Fits:
 
     def scores(self, model: str) -> Scores:
         X, y = self.data.part(self.data.test)
-        if model == "coherent":
+        if model.startswith("coherent"):
             return self._coherent(X, y)
+        if model == "membership-logistic":
+            return membership.logistic(self.data)
         classifier, seconds = self.main
+        if model in MEMBERSHIP:
+            return membership.ours(self.data, classifier)
         if model == "precision":
             return _stated_precision(classifier, X, y)
-        if model == "default":
+        if model in ("default", "store-rows"):
             plain = self.fit(decision="threshold")  # the paper's rule
             single = single_threshold(plain.evaluate(X, y))
             return fitted_scores(self.data, classifier, seconds) | single
@@ -90,7 +104,9 @@ class Fits:
 
     def _coherent(self, X: Any, y: np.ndarray) -> Scores:
         """Micro average precision with the data's hierarchy, less the labels that all rows have."""
-        classifier = RGMPClassifier(random_state=self.seed, verbose=False)
+        classifier = RGMPClassifier(
+            store_rows=self.store_rows, random_state=self.seed, verbose=False
+        )
         classifier.set_params(relations=[Relation.hierarchy(self.data.hierarchy)], coherent=True)
         classifier.fit(*self.data.part(self.data.full), label_names=self.data.names)
         scored = ~y.all(0) & ~np.isin(self.data.names or [], _GO_ROOTS)
@@ -127,6 +143,9 @@ def _stated_precision(classifier: RGMPClassifier, X: Any, y: np.ndarray) -> Scor
 def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
-            fits = Fits(data, seed, Path(folder))
-            for model in models:
+            without_rows = Fits(data, seed, Path(folder, "without"), store_rows=False)
+            with_rows = Fits(data, seed, Path(folder, "with"), store_rows=True)
+            # Ablations come last, since they leave the heads of other graphs in the folder.
+            for model in sorted(models, key=ABLATIONS.__contains__):
+                fits = without_rows if model in _WITHOUT_ROWS else with_rows
                 results.run(data, model, seed, partial(fits.scores, model))

@@ -123,7 +123,7 @@ def _run(
         if model == "paper-rewired":
             graph = LabelGraph.from_labels(data.y[data.train], options.pop("percentiles"))
             options["graph"] = rewired(graph, seed)
-        return _fit(data, RGMPClassifier.paper(**options))
+        return _fit(data, RGMPClassifier.paper(store_rows=True, **options))
 
     tried = results.get(data, f"{model} search", seed, setting)
     return results.run(data, model + role, seed, lambda: tried or work(), setting)
@@ -169,7 +169,9 @@ def lamp(results: Results, data: Data, model: str, args: Namespace) -> None:
     setting += ", words in order" if args.ordered else ""
     for seed in range(args.seeds):
         graph = model.removeprefix("lamp-")
-        classifier = LaMPClassifier(graph=graph, random_state=seed, verbose=False, **options)
+        classifier = LaMPClassifier(
+            graph=graph, store_rows=True, random_state=seed, verbose=False, **options
+        )
         as_set = partial(_fit, data, classifier)
         work = partial(_fit_ordered, data, graph, seed, args) if args.ordered else as_set
         results.run(data, model, seed, work, setting)

@@ -11,7 +11,7 @@ from scipy import stats
 from studies.base_models import MODELS as BASE_MODELS
 from studies.known import COUNTS
 from studies.peers import PEERS
-from studies.recipe import ABLATIONS, STATED
+from studies.recipe import ABLATIONS, MEMBERSHIP, STATED
 from studies.results import F1S
 from studies.text import MODELS as TEXT_MODELS
 from torch_rgmp.datasets import PUBLISHED
@@ -54,6 +54,15 @@ def _groups(runs: pd.DataFrame, models: Collection[str]) -> list[tuple[str, str,
     return [group for group in found if len(group[2])]
 
 
+def _ours(runs: pd.DataFrame, model: str, with_rows: str) -> list[tuple[str, str, pd.DataFrame]]:
+    """Each set's name, title and runs of `model`. If it has none, those `with_rows`, marked."""
+    found: dict[str, tuple[str, str, pd.DataFrame]] = {}
+    for data, name, part in _groups(runs, [model, with_rows]):
+        title = data if name == model else f"{data} †"
+        found.setdefault(data, (data, title, part))
+    return list(found.values())
+
+
 def _mean(part: pd.DataFrame, *measures: str, digits: int = 3) -> str:
     means = part.reindex(columns=measures).mean()
     return "" if means.isna().any() else " / ".join(f"{mean:.{digits}f}" for mean in means)
@@ -72,12 +81,12 @@ def _interval(values: pd.Series, sign: str = "", digits: int = 3) -> str:
 def overview(runs: pd.DataFrame) -> Rows:
     """The default beside logistic regression, and beside the peer that did best on test rows."""
     rows: Rows = []
-    for data, _, own in _groups(runs, ["default"]):
+    for data, title, own in _ours(runs, "default", "store-rows"):
         if others := {model: part for name, model, part in _groups(runs, PEERS) if name == data}:
             merit = {model: part[F1S].mean(axis=None) for model, part in others.items()}
             best = max(merit, key=merit.__getitem__)
             rows.append(
-                {"data": data, "seeds": len(own), "default": _mean(own, *F1S)}
+                {"data": title, "seeds": len(own), "default": _mean(own, *F1S)}
                 | {"logistic regression": _mean(others.get("logistic", own[:0]), *F1S)}
                 | {"best peer": best, "lead": f"{own[F1S].mean(axis=None) - merit[best]:+.3f}"}
             )
@@ -108,19 +117,53 @@ def text(runs: pd.DataFrame) -> Rows:
             "file, MB": _mean(part, "mb", digits=1),
         }
         | {"CPU s": _mean(part, "cpu_s", digits=0), "rows/s": _mean(part, "rows_per_s", digits=0)}
-        for data, model, part in _groups(runs[runs["data"].isin(TEXTS)], ["default", *TEXT_MODELS])
+        for data, model, part in _groups(
+            runs[runs["data"].isin(TEXTS)], ["default", "store-rows", *TEXT_MODELS]
+        )
     ]
+
+
+def stored_rows(runs: pd.DataFrame) -> Rows:
+    """What `store_rows=True` changes, on the sets that are not raw text."""
+    rows: Rows = []
+    for data, _, part in _groups(runs[~runs["data"].isin(TEXTS)], ["default"]):
+        other = runs[(runs["data"] == data) & (runs["model"] == "store-rows")]
+        if other.empty:
+            continue
+        measures = ["roc_auc"] if data in RANKED else F1S
+        without_rows = part[measures].mean(axis=None)
+        with_rows = other[measures].mean(axis=None)
+        rows.append(
+            {
+                "data": data,
+                "measure": "ROC-AUC" if data in RANKED else "mean F1",
+                "default": f"{without_rows:.3f}",
+                "with rows": f"{with_rows:.3f}",
+                "difference": f"{without_rows - with_rows:+.3f}",
+                "file, MB": f"{_mean(part, 'mb', digits=1)} / {_mean(other, 'mb', digits=1)}",
+            }
+        )
+    return rows
+
+
+def membership(runs: pd.DataFrame) -> Rows:
+    titles = dict(zip(MEMBERSHIP, ["default", "with rows", "logistic regression"], strict=True))
+    rows: dict[str, dict[str, object]] = {}
+    for data, model, part in _groups(runs, MEMBERSHIP):
+        row = rows.setdefault(data, {"data": data, **dict.fromkeys(titles.values(), "")})
+        row[titles[model]] = _mean(part, "by_confidence", "by_likelihood", digits=2)
+    return list(rows.values())
 
 
 def rankings(runs: pd.DataFrame) -> Rows:
     return [
-        {"data": data, "mean ROC-AUC": _mean(part, "roc_auc"), "published": RANKED[data]}
-        for data, _, part in _groups(runs[runs["data"].isin(RANKED)], ["default"])
+        {"data": title, "mean ROC-AUC": _mean(part, "roc_auc"), "published": RANKED[data]}
+        for data, title, part in _ours(runs[runs["data"].isin(RANKED)], "default", "store-rows")
     ]
 
 
 def curves(runs: pd.DataFrame) -> Rows:
-    groups = _groups(runs[runs["data"].str.startswith("generated-")], ["default"])
+    groups = _groups(runs[runs["data"].str.startswith("generated-")], ["store-rows"])
     rows = {int(data.removeprefix("generated-")): part for data, _, part in groups}
     return [
         {
@@ -199,7 +242,7 @@ def lamp(runs: pd.DataFrame) -> Rows:
 def ablation(runs: pd.DataFrame) -> Rows:
     rows: Rows = []
     for data, model, part in _groups(runs, list(ABLATIONS)):
-        full = runs[(runs["data"] == data) & (runs["model"] == "default")].set_index("seed")
+        full = runs[(runs["data"] == data) & (runs["model"] == "store-rows")].set_index("seed")
         if len(full):
             gain = (full[[*F1S, "log_loss"]] - part.set_index("seed")[[*F1S, "log_loss"]]).dropna()
             relative = (100 * gain["log_loss"] / full["log_loss"]).mean()
@@ -213,11 +256,11 @@ def ablation(runs: pd.DataFrame) -> Rows:
 def known(runs: pd.DataFrame) -> Rows:
     rows: Rows = []
     for data, model, part in _groups(runs, ["known", "known-mlp"]):
-        row: dict[str, object] = {"data": data, "model": "default" if model == "known" else "MLP"}
+        row: dict[str, object] = {"data": data, "model": "ours" if model == "known" else "MLP"}
         for count in COUNTS:
             pair = _mean(part, f"ignoring_{count}", f"given_{count}")
             row[f"{count} given"] = pair.replace("/", "→")
-        plain = runs[(runs["data"] == data) & (runs["model"] == "default")]
+        plain = runs[(runs["data"] == data) & (runs["model"] == "store-rows")]
         if model == "known":
             before, after = _mean(plain, "subset_accuracy"), _mean(part, "iterated_subset")
             row["subset accuracy, iterated"] = f"{before} → {after}"
@@ -267,14 +310,14 @@ def precision(runs: pd.DataFrame) -> Rows:
 
 def hierarchy(runs: pd.DataFrame) -> Rows:
     return [
-        {"data": data, "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*"}
+        {"data": title, "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*"}
         | {"with the hierarchy": _mean(part, "plain_ap"), "coherent": _mean(part, "coherent_ap")}
         | {
             "children above their parent": " → ".join(
                 f"{part[f'{kind}_violations'].mean():.1%}" for kind in ("plain", "coherent")
             )
         }
-        for data, _, part in _groups(runs, ["coherent"])
+        for data, title, part in _ours(runs, "coherent", "coherent-store-rows")
     ]
 
 
@@ -312,6 +355,8 @@ def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
         overview,
         peers,
         text,
+        stored_rows,
+        membership,
         rankings,
         curves,
         paper,
@@ -323,6 +368,7 @@ def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
         splits,
     ):
         if rows := table(repeated if table is splits else standard):
-            publish(f"accuracy-{table.__name__}", markdown(pd.DataFrame(rows)), args)
+            name = table.__name__.replace("_", "-")
+            publish(f"accuracy-{name}", markdown(pd.DataFrame(rows)), args)
     if splits(repeated) and repeated["split"].nunique() > 1:
         plot_splits(repeated, args.out / "accuracy-splits.png")

@@ -19,7 +19,7 @@ from torch_rgmp.features import TextEncoder
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-OURS = ("no-rows", "text-encoder", "fine-tune")
+OURS = ("text-encoder", "text-encoder-store-rows", "fine-tune-store-rows")
 MODELS = (*OURS, "fasttext", "encoder-logistic")
 _LBFGS_STEPS = 100
 _BIAS_GAIN = 3  # the bias has no penalty, and would otherwise be the slowest to settle
@@ -43,9 +43,13 @@ def _encoder(data: Data) -> str:
 
 
 def _ours(data: Data, model: str, seed: int) -> Scores:
-    options: dict[str, Any] = {"text_encoder": _encoder(data), "fine_tune": model == "fine-tune"}
-    options = {"store_rows": False} if model == "no-rows" else options
-    classifier = RGMPClassifier(random_state=seed, verbose=False, **options)
+    classifier = RGMPClassifier(
+        text_encoder=_encoder(data),
+        fine_tune=model.startswith("fine-tune"),
+        store_rows=model.endswith("store-rows"),
+        random_state=seed,
+        verbose=False,
+    )
     started = time.process_time()
     classifier.fit(*data.part(data.full), label_names=data.names)
     return fitted_scores(data, classifier, time.process_time() - started)
