@@ -70,7 +70,9 @@ def test_top_edges_move_the_logit_more_than_random_ones_into_the_same_label(case
         full = logits_without(classifier, row, [])
         label = full.argmax()
         top += abs(full - logits_without(classifier, row, edges[:3]))[label]
-        chance += abs(full - logits_without(classifier, row, rng.choice(edges, 3, False)))[label]
+        for _ in range(5):  # one draw may be as strong as the top edges, by luck
+            drawn = rng.choice(edges, 3, replace=False)
+            chance += abs(full - logits_without(classifier, row, drawn))[label] / 5
     assert top > 2 * chance
 
 
