@@ -36,7 +36,9 @@ class GraphHolder(nn.Module):
 
     def _adopt(self, changes: Mapping[str, Tensor]) -> None:
         stored = self._stored()
-        for name in changes.keys() - stored.keys():
+        absent = [name for name in changes if name not in stored]
+        if absent:
+            name = absent[0]
             raise ValueError(f"this module was built without `{name}`, so none can be assigned")
         changes = {name: value.detach().to(stored[name]) for name, value in changes.items()}
         if all(value.equal(stored[name]) for name, value in changes.items()):
@@ -49,8 +51,9 @@ class GraphHolder(nn.Module):
             return tree_map_only(Tensor, lambda tensor: tensor.to(device), self._graph)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
-        for tensor in list(self._stored().values())[:1]:
-            device = fn(tensor.new_empty(0)).device
+        stored = list(self._stored().values())
+        if stored:
+            device = fn(stored[0].new_empty(0)).device  # where `fn` would take the graph
             if device.type != "meta":  # from where it could not come back
                 self._graph = self._graph_on(device)
         return super()._apply(fn, *args, **kwargs)

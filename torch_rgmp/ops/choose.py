@@ -38,13 +38,15 @@ def _choose_on_cuda(
 ) -> str:
     _, d_in, d_out = weights.shape
     stock = _stock_backend(x, segments)
+    # The trial takes plain values. Under `torch.compile`, sizes and their comparisons may be
+    # symbols, which an `if` and `operator.index` make plain.
     on_tiles = False
-    if takes_tiles(x, d_out, scale, segments):  # the compiler settles an `if`
+    if takes_tiles(x, d_out, scale, segments):
         on_tiles = True
     if stock == "dense" and not on_tiles:
         return stock
     scale_dims = 0 if scale is None else scale.dim()
-    widths = (operator.index(d_in), operator.index(d_out))  # which it might keep symbolic
+    widths = (operator.index(d_in), operator.index(d_out))
     for _, call_signs in kernel_calls(signs):
         if not cuda_kernels_work(x.device, x.dtype, *widths, call_signs, scale_dims, on_tiles):
             return stock

@@ -2,7 +2,7 @@
 
 On a dense label graph, many labels hear much the same neighbours. Two such neighbourhoods get a
 parent, which sums the edges that they share, and each then adds only the rest. Parents are paired
-in turn. On Bookmarks at (30, 70) and on Delicious, that saves a third of the additions.
+in turn.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from torch import Tensor
 
 _LEAST_SHARED_EDGES = 12  # fewer do not repay storing their sum and reading it back
 _LEAST_MEAN_DEGREE = 12  # sparser graphs have too little to share
-_MOST_NODES = 2048  # the search multiplies L by L matrices: a few seconds at this size
+_MOST_NODES = 2048  # the search multiplies L by L matrices, so its cost grows as L cubed
 
 
 class SharedSums(NamedTuple):
