@@ -33,6 +33,7 @@ from torch_rgmp.nn import GraphHead
 from torch_rgmp.ops import card, fused, probe
 from torch_rgmp.ops.choose import choose_backend
 from torch_rgmp.training import TrainConfig, train
+from torch_rgmp.training._step import Step
 from torch_rgmp.training.loop import Trainer
 
 X, Y = toy(70)
@@ -70,7 +71,7 @@ def never_waiting():
 @contextlib.contextmanager
 def steps_never_waiting():
     """On a real device, the first steps may wait: they tune kernels, and capture."""
-    step = Trainer._step
+    step = Step.__call__
 
     def watched(self, *args):
         self.steps_taken = getattr(self, "steps_taken", 0) + 1
@@ -79,7 +80,7 @@ def steps_never_waiting():
             step(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "_step", watched)
+        patch.setattr(Step, "__call__", watched)
         yield
 
 

@@ -115,6 +115,12 @@ def test_pyg_adjacency_forms(backend, form):
     torch.testing.assert_close(conv(x, *graph), conv(x, EDGES, TYPES))
 
 
+def test_a_matrix_beside_edge_types_holds_the_weights():
+    conv, x, weight = RGMPConv(4, 6), torch.randn(4, 4), torch.rand(len(TYPES))
+    adj_t = torch.sparse_coo_tensor(EDGES.flip(0), weight, (4, 4))
+    torch.testing.assert_close(conv(x, adj_t, TYPES), conv(x, EDGES, TYPES, edge_weight=weight))
+
+
 def test_to_sparse_tensor_needs_the_edge_types():
     conv, x = RGMPConv(4, 6), torch.randn(4, 4)
     data = Data(edge_index=EDGES, edge_type=TYPES, num_nodes=4)

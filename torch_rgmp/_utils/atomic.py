@@ -56,12 +56,16 @@ def _draft_folder(parent: Path, prefix: str) -> Iterator[Path]:
 
 def _remove_abandoned(parent: Path, prefix: str) -> None:
     for folder in set(parent.glob(f"{prefix}*")) - _IN_USE:
-        import psutil
-
-        owner = folder.name.removeprefix(prefix).partition("-")[0]
-        # In a container, a restarted process gets the number of the one that was killed.
-        if owner.isdecimal() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
+        owner, _, _ = folder.name.removeprefix(prefix).partition("-")
+        if owner.isdecimal() and _has_ended(int(owner)):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_ended(process: int) -> bool:
+    import psutil  # here, since a write seldom finds a folder to ask about
+
+    # In a container, a restarted process gets the number of the one that was killed.
+    return process == os.getpid() or not psutil.pid_exists(process)
 
 
 @contextmanager

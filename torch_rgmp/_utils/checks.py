@@ -36,7 +36,9 @@ def check_number(
     name: str, value: Any, *, below: float = float("inf"), zero: bool = False
 ) -> float:
     """Return `value` if it is above 0 (or is 0, where `zero` allows) and under `below`."""
-    if not isinstance(value, Real) or not 0 <= float(value) < below or (value == 0 and not zero):
-        interval = f"{'[' if zero else '('}0, {below:g})"
+    in_range = isinstance(value, Real) and 0 <= float(value) < below
+    if not in_range or (value == 0 and not zero):
+        bracket = "[" if zero else "("
+        interval = f"{bracket}0, {below:g})"
         raise ValueError(f"{argument(name)} must lie in {interval}, got {value!r}")
     return float(value)

@@ -34,7 +34,7 @@ def as_pandas(values: Any) -> Any:
         values = [values]
     elif _is_column(values) and not hasattr(values, "shape") and not isinstance(values, tuple):
         values = list(values)
-    if isinstance(values, list | tuple) and values and all(isinstance(r, Mapping) for r in values):
+    if _is_records(values):
         return pd.json_normalize(list(map(dict, values)))  # nested keys as in a JSON file
     return values
 
@@ -48,7 +48,15 @@ def in_order_of(names: list[str] | None, values: Any) -> Any:
 
 def has_no_rows(X: Any) -> bool:
     """Whether `X` is an empty list, or an array or table without rows."""
-    return X.shape[:1] == (0,) if hasattr(X, "shape") else isinstance(X, list | tuple) and not X
+    if hasattr(X, "shape"):
+        return X.shape[:1] == (0,)
+    return isinstance(X, list | tuple) and not X
+
+
+def _is_records(values: object) -> bool:
+    if not isinstance(values, list | tuple) or not values:
+        return False
+    return all(isinstance(row, Mapping) for row in values)
 
 
 def _is_column(values: object) -> bool:

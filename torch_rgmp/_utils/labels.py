@@ -47,10 +47,20 @@ def from_tensor(values: Any) -> Any:
     return sparse.csr_array((values.values().numpy(), values.indices().numpy()), values.shape)
 
 
-def _is_tag_lists(y: Any) -> bool:
+def label_shape(y: Any) -> tuple[int, int]:
+    """The shape that `label_matrix` will give `y`, without converting it; zeros if it has none."""
+    y = as_pandas(y)
+    if is_tag_lists(y):
+        return len(y), len({str(tag) for row in y for tag in row})
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return shape if len(shape) == 2 else (0, 0)
+
+
+def is_tag_lists(y: Any) -> bool:
     """Rows of equal length that hold only numbers are a matrix; other collections are tags."""
-    rows = isinstance(y, list | tuple | pd.Series) or (isinstance(y, np.ndarray) and y.ndim == 1)
-    if not rows or not any(isinstance(row, _COLLECTIONS) for row in y):
+    is_vector = isinstance(y, np.ndarray) and y.ndim == 1
+    is_sequence = is_vector or isinstance(y, list | tuple | pd.Series)
+    if not is_sequence or not any(isinstance(row, _COLLECTIONS) for row in y):
         return False
     for place, row in enumerate(y):
         if not isinstance(row, _COLLECTIONS):
@@ -60,16 +70,18 @@ def _is_tag_lists(y: Any) -> bool:
             )
     if len({len(row) for row in y}) > 1 or any(isinstance(row, set | frozenset) for row in y):
         return True
-    return not all(
-        len(row) and all(cell is None or isinstance(cell, Number | np.bool_) for cell in row)
-        for row in y
-    )
+    return not all(_holds_numbers(row) for row in y)
+
+
+def _holds_numbers(row: Any) -> bool:
+    return len(row) > 0 and all(cell is None or isinstance(cell, Number | np.bool_) for cell in row)
 
 
 def _from_tags(rows: Any, names: Sequence[str] | None) -> tuple[sparse.csr_array, list[str]]:
     if names is None:
-        tags = sorted({tag for row in rows for tag in row}, key=lambda t: (isinstance(t, str), t))
-        names = list(dict.fromkeys(map(str, tags)))
+        tags = {tag for row in rows for tag in row}
+        numbers_first = sorted(tags, key=lambda tag: (isinstance(tag, str), tag))
+        names = list(dict.fromkeys(map(str, numbers_first)))
     place = {name: column for column, name in enumerate(names)}
     try:
         columns = [sorted({place[str(tag)] for tag in row}) for row in rows]
@@ -78,7 +90,8 @@ def _from_tags(rows: Any, names: Sequence[str] | None) -> tuple[sparse.csr_array
     return sparse.csr_array(ones_at(columns, len(names))), list(names)
 
 
-def _without_unseen(rows: Any, names: Sequence[str]) -> list[list[str]]:
+def without_unseen(rows: Any, names: Sequence[str]) -> list[list[str]]:
+    """Each row's tags that are among `names`, with a warning if some are not."""
     tags = [list(map(str, row)) for row in rows]
     unseen = {tag for row in tags for tag in row}.difference(names)
     if unseen:
@@ -95,7 +108,7 @@ def warn_of_unseen(tags: Sequence[str]) -> None:
 def with_unseen_tags(tags: list[list[str]], known: Any, names: Sequence[str]) -> list[list[str]]:
     """Each row's decided `tags`, after those of its `known` tags that are not among `names`."""
     known = as_pandas(known)
-    if not _is_tag_lists(known):
+    if not is_tag_lists(known):
         return tags
     labels = set(names)
     completed = []
@@ -119,11 +132,15 @@ def _from_frame(
             raise ValueError(f"the columns of {what} differ from the labels in {sorted(odd)[:5]}")
         frame = frame.set_axis(columns, axis=1)[list(names)]
         columns = list(names)
-    if columns and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in frame.dtypes):
+    if columns and all(_omits_zeros(dtype) for dtype in frame.dtypes):
         return frame.sparse.to_coo(), columns
-    if not all(isinstance(t, np.dtype) for t in frame.dtypes):  # nullable columns hold pd.NA
+    if not all(isinstance(dtype, np.dtype) for dtype in frame.dtypes):  # others may hold pd.NA
         frame = frame.astype(object).where(frame.notna(), np.nan)
     return frame.to_numpy(), columns
+
+
+def _omits_zeros(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0
 
 
 def _from_array(y: Any, what: str) -> sparse.csr_array:
@@ -135,7 +152,9 @@ def _from_array(y: Any, what: str) -> sparse.csr_array:
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {what}")
     try:
-        return sparse.csr_array(array if array.dtype.kind in "biu" else array.astype(np.float32))
+        if array.dtype.kind not in "biu":
+            array = array.astype(np.float32)
+        return sparse.csr_array(array)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"Unknown label type: {what} must hold 0, 1 or NaN, or a list of tags for each row, "
@@ -161,9 +180,9 @@ def label_matrix(
     """
     y = as_pandas(from_tensor(y))
     found = None
-    if _is_tag_lists(y):
+    if is_tag_lists(y):
         if unlisted_unknown and names is not None:
-            y = _without_unseen(y, names)
+            y = without_unseen(y, names)
         y, found = _from_tags(y, names)
         if unlisted_unknown:
             y = np.where(y.toarray() > 0, np.float32(1), np.float32(np.nan))
@@ -178,16 +197,21 @@ def label_matrix(
     matrix = sparse.csr_array(y).astype(np.float32)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    wrong = matrix.data[(matrix.data != 1) & ~np.isnan(matrix.data)]
+    _check_binary(matrix.data, what)
+    if names is not None and matrix.shape[1] != len(names):
+        raise ValueError(f"{what} has {matrix.shape[1]} labels, but {len(names)} are expected")
+    return matrix, found
+
+
+def _check_binary(nonzero: np.ndarray, what: str) -> None:
+    """The error has the words that scikit-learn's own checks look for."""
+    wrong = nonzero[(nonzero != 1) & ~np.isnan(nonzero)]
     if len(wrong):
         kind = "multiclass" if wrong[0] == np.round(wrong[0]) else "continuous"
         raise ValueError(
             f"Only binary classification is supported for each label: {what} must hold 0, 1 or "
             f"NaN (missing), but holds the {kind} value {wrong[0]:g}"
         )
-    if names is not None and matrix.shape[1] != len(names):
-        raise ValueError(f"{what} has {matrix.shape[1]} labels, but {len(names)} are expected")
-    return matrix, found
 
 
 def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -> sparse.csr_array:
@@ -207,7 +231,9 @@ def aligned_labels(y: Any, names: Any, what: str = "y", *, extra: bool = True) -
     place = {name: column for column, name in enumerate(dict.fromkeys([*names, *found]))}
     columns = np.array([place[name] for name in found], dtype=np.int64)[matrix.indices]
     aligned = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(place)))
-    return aligned if extra else aligned[:, : len(names)]
+    if extra:
+        return aligned
+    return aligned[:, : len(names)]
 
 
 def widened(values: Any, width: int) -> sparse.csr_array:
@@ -217,14 +243,23 @@ def widened(values: Any, width: int) -> sparse.csr_array:
     return matrix
 
 
+def widened_scores(scores: Any, width: int) -> Any:
+    """`widened`, which leaves dense scores dense: a 0 among them is a score like any other."""
+    if sparse.issparse(scores):
+        return widened(scores, width)
+    return np.pad(scores, ((0, 0), (0, width - scores.shape[1])))
+
+
 def split_missing(y: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
     """The 0/1 float64 matrices of the labels that are present and of those that are missing."""
-    parts = []
-    for chosen in (y.data == 1, np.isnan(y.data)):
-        part = sparse.csr_array((chosen.astype(float), y.indices, y.indptr), y.shape, copy=True)
-        part.eliminate_zeros()
-        parts.append(part)
-    return parts[0], parts[1]
+    return _ones_where(y, y.data == 1), _ones_where(y, np.isnan(y.data))
+
+
+def _ones_where(y: sparse.csr_array, chosen: np.ndarray) -> sparse.csr_array:
+    """A matrix with a 1 at each of `y`'s stored entries that is `chosen`."""
+    ones = sparse.csr_array((chosen.astype(float), y.indices, y.indptr), y.shape, copy=True)
+    ones.eliminate_zeros()
+    return ones
 
 
 def label_rates(y: sparse.csr_array) -> np.ndarray:

@@ -77,4 +77,5 @@ class CellWarning(UserWarning):
     def __str__(self) -> str:
         count = len(self.values)
         values = "1 such value" if count == 1 else f"{count:,} such values"
-        return f"{self.first} ({values} in {self.rows:,} {'row' if self.rows == 1 else 'rows'})"
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+        return f"{self.first} ({values} in {rows})"

@@ -40,7 +40,8 @@ class NameIndex:
         found = self.find(pattern)
         if found or not isinstance(pattern, str):
             return found
-        for cut in (i for i, character in enumerate(pattern) if character == ":"):
+        colons = [place for place, character in enumerate(pattern) if character == ":"]
+        for cut in colons:  # any of them, since a name may hold one too
             first = self.find(pattern[:cut])
             last = self.find(pattern[cut + 1 :])
             if len(first) == len(last) == 1:
@@ -61,4 +62,5 @@ class NameIndex:
 
 def are_numbered(names: Sequence[str]) -> bool:
     """Whether these are the positions that stand in for names, as in libsvm."""
-    return any(list(names) == [str(i + first) for i in range(len(names))] for first in (0, 1))
+    numbers = [str(number) for number in range(len(names) + 1)]
+    return list(names) in (numbers[:-1], numbers[1:])  # counted from 0, or from 1

@@ -28,5 +28,7 @@ def require(module: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        extra = f" (it is in torch-rgmp's `{_EXTRAS[package]}` extra)" if package in _EXTRAS else ""
-        raise ImportError(f"{purpose} needs {package}: pip install {package}{extra}") from error
+        message = f"{purpose} needs {package}: pip install {package}"
+        if package in _EXTRAS:
+            message += f" (it is in torch-rgmp's `{_EXTRAS[package]}` extra)"
+        raise ImportError(message) from error

@@ -59,7 +59,9 @@ class Benchmark:
 
 def as_split(X: Any, y: Any) -> Split:
     """A split with dense labels."""
-    return Split(X, np.asarray(y.toarray() if sparse.issparse(y) else y, dtype=np.float32))
+    if sparse.issparse(y):
+        y = y.toarray()
+    return Split(X, np.asarray(y, dtype=np.float32))
 
 
 def take(split: Split, rows: slice | np.ndarray) -> Split:
@@ -80,7 +82,8 @@ def split_like_bookmarks(
     name: str, rows: Split, feature_names: list[str], label_names: list[str]
 ) -> Benchmark:
     """Split in file order as 48,000, 12,000 and 27,856 rows, or in those proportions."""
-    val_start, test_start = (len(rows) * end // 87_856 for end in (48_000, 60_000))
+    val_start = len(rows) * 48_000 // 87_856
+    test_start = len(rows) * 60_000 // 87_856
     return Benchmark(
         name,
         train=take(rows, slice(val_start)),

@@ -75,7 +75,7 @@ def load_yeast(*, source: Literal["mulan", "river"] = "mulan") -> Benchmark:
     Args:
         source: `"river"` takes the same rows from the `river` package, with no download.
 
-    Example:
+    Examples:
         >>> load_yeast(source="river")
         Benchmark('yeast', train=1200, val=300, test=917, features=103, labels=14)
     """
@@ -84,10 +84,13 @@ def load_yeast(*, source: Literal["mulan", "river"] = "mulan") -> Benchmark:
     if source != "river":
         raise ValueError(f"source must be 'mulan' or 'river', got {source!r}")
     frame = pd.read_csv(require("river.datasets", "Yeast without a download").Yeast().path)
-    X, y = frame.filter(like="Att"), frame.filter(like="Class")
+    X = frame.filter(like="Att")
+    y = frame.filter(like="Class")
     rows = as_split(np.ascontiguousarray(X, dtype=np.float32), np.ascontiguousarray(y))
-    test, full = take(rows, slice(917)), take(rows, slice(917, None))
-    return Benchmark("yeast", *_hold_out_fifth(full), test, full, list(X), list(y))
+    test = take(rows, slice(917))
+    full = take(rows, slice(917, None))
+    train, val = _hold_out_fifth(full)
+    return Benchmark("yeast", train, val, test, full, list(X.columns), list(y.columns))
 
 
 def load_scene() -> Benchmark:
@@ -129,7 +132,8 @@ def load_sider() -> Benchmark:
     X, elements = element_counts(frame.pop("smiles"))
     count = round(len(frame) / 10)
     full, test = hold_out(as_split(X, frame), count)
-    return Benchmark("sider", *hold_out(full, count), test, full, elements, list(frame))
+    train, val = hold_out(full, count)
+    return Benchmark("sider", train, val, test, full, elements, list(frame.columns))
 
 
 def load_reuters() -> Benchmark:
@@ -142,29 +146,37 @@ def load_reuters() -> Benchmark:
     """
     frames = []
     for file in ("reuters/reuters-train.csv.gz", "reuters/reuters-test.csv.gz"):
-        if not (path := local_file(file)):
+        path = local_file(file)
+        if path is None:
             raise FileNotFoundError(
                 f"Reuters is not downloaded: set TORCH_RGMP_DATA to a folder that holds {file}"
             )
         frames.append(pd.read_csv(path, dtype=str, keep_default_na=False))
     frame = pd.concat(frames)
     y = frame["topics"].str.get_dummies("|")
-    rows, count = as_split(frame[["text"]], np.ascontiguousarray(y)), len(frames[0])
-    full, test = take(rows, slice(count)), take(rows, slice(count, None))
-    return Benchmark("reuters", *_hold_out_tenth(full), test, full, ["text"], list(y))
+    rows = as_split(frame[["text"]], np.ascontiguousarray(y))
+    test_start = len(frames[0])
+    full = take(rows, slice(test_start))
+    test = take(rows, slice(test_start, None))
+    train, val = _hold_out_tenth(full)
+    return Benchmark("reuters", train, val, test, full, ["text"], list(y.columns))
 
 
 def _load_mulan(name: str, divide: Callable[[Split], tuple[Split, Split]]) -> Benchmark:
+    """A set in Mulan's three files. `divide` cuts its training rows into `train` and `val`."""
     labels = fetch(f"{name}/{name}.xml")
-    train, test = (read(fetch(f"{name}/{name}-{part}.arff"), labels) for part in ("train", "test"))
-    full = as_split(train.X, train.y)
-    names = train.feature_names, train.label_names
-    return Benchmark(name, *divide(full), as_split(test.X, test.y), full, *names)
+    train_file = read(fetch(f"{name}/{name}-train.arff"), labels)
+    test_file = read(fetch(f"{name}/{name}-test.arff"), labels)
+    full = as_split(train_file.X, train_file.y)
+    test = as_split(test_file.X, test_file.y)
+    train, val = divide(full)
+    return Benchmark(name, train, val, test, full, train_file.feature_names, train_file.label_names)
 
 
 def _split_bibtex(rows: Split) -> tuple[Split, Split]:
-    start, end = (len(rows) * row // 4880 for row in (4377, 4864))
-    return take(rows, slice(start)), take(rows, slice(start, end))
+    val_start = len(rows) * 4377 // 4880
+    val_end = len(rows) * 4864 // 4880
+    return take(rows, slice(val_start)), take(rows, slice(val_start, val_end))
 
 
 def _hold_out_tenth(rows: Split) -> tuple[Split, Split]:

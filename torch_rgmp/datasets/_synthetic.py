@@ -5,7 +5,9 @@ from scipy import sparse
 
 from torch_rgmp.datasets._benchmark import Benchmark, as_split, split_like_bookmarks
 
-_FEATURES, _LABELS, _TOPICS = 2150, 208, 26
+_FEATURES = 2150
+_LABELS = 208
+_TOPICS = 26
 _WORDS_PER_LABEL = 24
 _BLOCK_ROWS = 2048
 
@@ -21,7 +23,7 @@ def make_bookmarks_like(n_rows: int = 87_856, seed: int = 0) -> Benchmark:
         n_rows: Rows in all, split in Bookmarks' proportions.
         seed: The same seed and size give the same data.
 
-    Example:
+    Examples:
         >>> make_bookmarks_like(100).train
         Split(rows=54, features=2150, labels=208)
     """
@@ -38,7 +40,8 @@ def make_bookmarks_like(n_rows: int = 87_856, seed: int = 0) -> Benchmark:
     label_words = _word_rates(rng, _LABELS, 0.2)
     topic_words = _word_rates(rng, _TOPICS, 0.15)
 
-    features, labels = [], []
+    features = []
+    labels = []
     for start in range(0, n_rows, _BLOCK_ROWS):
         size = min(_BLOCK_ROWS, n_rows - start)
         topics = rng.choice(_TOPICS, size, p=topic_odds)
@@ -58,6 +61,7 @@ def make_bookmarks_like(n_rows: int = 87_856, seed: int = 0) -> Benchmark:
 
 
 def _word_rates(rng: np.random.Generator, rows: int, rate: float) -> np.ndarray:
+    """`[rows, _FEATURES]`, in which each row has `rate` at a few words of its own."""
     rates = np.zeros((rows, _FEATURES))
     rates[:, :_WORDS_PER_LABEL] = rate
     return rng.permuted(rates, axis=1)

@@ -11,14 +11,15 @@ def pairs_of(graph: LabelGraph) -> pd.DataFrame:
 
     An edge and its reverse make one undirected pair, and a directed relation's inverse is left out.
     """
-    (source, target), kind = graph.edge_index.cpu().numpy(), graph.edge_type.cpu().numpy()
+    source, target = graph.edge_index.cpu().numpy()
+    edge_type = graph.edge_type.cpu().numpy()
     size = graph.num_nodes
-    forward, backward = (
-        (kind * size + source) * size + target,
-        (kind * size + target) * size + source,
-    )
-    edges = graph.to_frame().assign(directed=~np.isin(forward, backward))
+    key = (edge_type * size + source) * size + target
+    reverse_key = (edge_type * size + target) * size + source
+    edges = graph.to_frame().assign(directed=~np.isin(key, reverse_key))
+
     inverses = [f"{name}_inverse" for name in graph.relation_names]
     kept = (edges["directed"] | (source <= target)) & ~edges["relation"].isin(inverses)
-    order = np.lexsort((-edges["phi"].abs(), kind))
-    return edges.iloc[order[kept.to_numpy()[order]]].reset_index(drop=True)
+    order = np.lexsort((-edges["phi"].abs(), edge_type))
+    order = order[kept.to_numpy()[order]]
+    return edges.iloc[order].reset_index(drop=True)

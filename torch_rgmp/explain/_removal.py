@@ -38,8 +38,10 @@ def decode_on(model: Any, encoded: Tensor, known: Tensor | None, kept: Tensor) -
     A weight of 0 would not do: the edge would still count in a mean.
     """
     twin = _with_edges(model, kept)
-    weight = kept.to(encoded.dtype) if twin is model else None  # a model with a graph of its own
-    return twin.decode(encoded, known, weight)[0].cpu()
+    edge_weight = None
+    if twin is model:  # it keeps its graph in its own way, so weights are all that we can give
+        edge_weight = kept.to(encoded.dtype)
+    return twin.decode(encoded, known, edge_weight)[0].cpu()
 
 
 def part_effects(
@@ -51,18 +53,32 @@ def part_effects(
     labels: list[int],
 ) -> pd.DataFrame:
     """How far each of the `full` logits of `labels` falls without each part; strongest first."""
-    without = [np.empty((0, len(labels)))]
-    for start in range(0, len(row.parts), _PARTS_AT_ONCE):
-        parts = row.parts[start : start + _PARTS_AT_ONCE]
-        with warnings.catch_warnings(action="ignore", category=CellWarning):  # the row has had them
-            inputs = inputs_for(model, transform(row.without(parts)), device_of(model))
-        given = None if known is None else known[[0] * len(parts)]
-        batches = logit_batches(model, inputs, np.arange(len(parts)), len(parts), given)
-        without += [logits[:, labels].cpu().numpy() for _, logits in batches]
+    without = _logits_without_each(model, row, transform, known, labels)
     records = []
-    for name, effects in zip(full.index, (full.to_numpy() - np.vstack(without)).T, strict=True):
+    for name, effects in zip(full.index, (full.to_numpy() - without).T, strict=True):
         for index in np.argsort(-np.abs(effects), kind="stable"):
             if abs(effects[index]) > _ROUNDING:
                 column, word = row.parts[index]
                 records.append((name, str(column), word or "", float(effects[index])))
     return pd.DataFrame(records, columns=PART_FIELDS)
+
+
+def _logits_without_each(
+    model: nn.Module,
+    row: RowParts,
+    transform: Callable[[Any], Any],
+    known: sparse.csr_array | None,
+    labels: list[int],
+) -> np.ndarray:
+    """`[parts, labels]`: the logits of the row without each of its parts in turn."""
+    found = [np.empty((0, len(labels)))]
+    for start in range(0, len(row.parts), _PARTS_AT_ONCE):
+        parts = row.parts[start : start + _PARTS_AT_ONCE]
+        with warnings.catch_warnings(action="ignore", category=CellWarning):  # the row has had them
+            inputs = inputs_for(model, transform(row.without(parts)), device_of(model))
+        repeated = None
+        if known is not None:
+            repeated = known[[0] * len(parts)]
+        for _, logits in logit_batches(model, inputs, np.arange(len(parts)), len(parts), repeated):
+            found.append(logits[:, labels].cpu().numpy())
+    return np.vstack(found)

@@ -1,7 +1,6 @@
 """Labels on a ring, where no name can cover another, and edges across it."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ def ring_order(names: Sequence[str], pairs: pd.DataFrame) -> list[str]:
     if len(names) < 3:
         return list(names)
     index = pd.Index(names)
-    source, target = index.get_indexer(pairs["source"]), index.get_indexer(pairs["target"])
-    closeness = np.where(
-        pairs["relation"].isin(["pull", "push"]), pairs["phi"].clip(lower=0), _DECLARED_PHI
-    )
+    source = index.get_indexer(pairs["source"])
+    target = index.get_indexer(pairs["target"])
+    has_phi = pairs["relation"].isin(["pull", "push"])
+    closeness = np.where(has_phi, pairs["phi"].clip(lower=0), _DECLARED_PHI)
     inside = (source >= 0) & (target >= 0)
     near = np.zeros((len(names), len(names)))
     np.maximum.at(near, (source[inside], target[inside]), closeness[inside])
@@ -32,13 +31,15 @@ def draw_edge(
     axes: Any, start: np.ndarray, bend: np.ndarray, end: np.ndarray, *, arrow: bool, **style: Any
 ) -> None:
     """A curve from `start` to `end` that leans towards `bend`."""
-    path, patches = import_module("matplotlib.path").Path, import_module("matplotlib.patches")
-    curve = path([start, bend, end], [path.MOVETO, path.CURVE3, path.CURVE3])
+    from matplotlib import patches
+    from matplotlib.path import Path
+
+    curve = Path(np.array([start, bend, end]), [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     axes.add_patch(patches.PathPatch(curve, fill=False, **style))
     if arrow:  # drawn apart, because a dashed line would break up its head
         head = patches.FancyArrowPatch(
-            end + 1e-3 * (bend - end),
-            end,
+            tuple(end + 1e-3 * (bend - end)),
+            tuple(end),
             arrowstyle="-|>,head_length=1,head_width=0.45",
             mutation_scale=6 + 2 * style["linewidth"],
             shrinkA=0,

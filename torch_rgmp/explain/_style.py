@@ -1,15 +1,20 @@
 """What the pictures share. Colours are Okabe and Ito's, and never the only cue."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from importlib import import_module
+from itertools import cycle
 from typing import Any
 
 from torch_rgmp._utils.messages import printable
 from torch_rgmp._utils.optional import require
+from torch_rgmp.explain._fonts import fallback_fonts
 
-BLUE, VERMILION, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
-BLACK, GREY = "#000000", "#BBBBBB"
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PURPLE = "#CC79A7"
+BLACK = "#000000"
+GREY = "#BBBBBB"
 LINES: list[dict[str, Any]] = [
     {"color": BLUE, "linestyle": "-"},
     {"color": VERMILION, "linestyle": (0, (3, 1.6))},
@@ -24,71 +29,64 @@ _LONGEST_NAME = 32
 
 def new_figure(width: float, height: float) -> Any:
     """A figure, sized in inches, that pyplot does not track."""
-    figure = require("matplotlib.figure", "drawing a picture").Figure
-    return figure((width, height), layout="constrained")
+    figures = require("matplotlib.figure", "drawing a picture")
+    return figures.Figure((width, height), layout="constrained")
 
 
 def finished(figure: Any) -> Any:
     """`figure`, with its texts free to draw on installed fonts for what their own font lacks."""
-    texts = figure.findobj(import_module("matplotlib.text").Text)
-    fallbacks = _fonts_with({ord(c) for text in texts for c in text.get_text() if c.isprintable()})
+    from matplotlib.text import Text
+
+    texts = figure.findobj(Text)
+    fallbacks = fallback_fonts("".join(text.get_text() for text in texts))
     for text in texts:
         text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
     return figure
 
 
-def _fonts_with(characters: set[int]) -> list[str]:
-    """Families of installed fonts that have the `characters` which the default font lacks."""
-    fonts, families = import_module("matplotlib.font_manager"), []
-    font_of = import_module("matplotlib.ft2font").FT2Font
-    lacking = characters.difference(font_of(fonts.findfont(fonts.FontProperties())).get_charmap())
-    if not lacking:
-        return []
-    listed = {entry.fname for entry in fonts.fontManager.ttflist}
-    for path in set(fonts.findSystemFonts()) - listed:  # installed since matplotlib made its list
-        with suppress(OSError, RuntimeError, ValueError):
-            fonts.fontManager.addfont(path)
-    # Upright sans-serif fonts first, as they are the most like the default.
-    entries = fonts.fontManager.ttflist
-    for entry in sorted(entries, key=lambda e: (e.style != "normal", "Sans" not in e.name, e.name)):
-        if lacking and not entry.name.replace(" ", "").lstrip(".").startswith("LastResort"):
-            with suppress(OSError, RuntimeError):  # removed since, or damaged
-                if found := lacking.intersection(font_of(entry.fname).get_charmap()):
-                    families.append(entry.name)
-                    lacking -= found
-    return families
-
-
 def shown(name: object, length: int = _LONGEST_NAME) -> str:
     """A name as it is drawn: on one line, cut in the middle if long, and never taken for TeX."""
-    text, half = printable(" ".join(str(name).split())), length // 2
+    text = printable(" ".join(str(name).split()))
     if len(text) > length:
+        half = length // 2
         text = f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
     return text.replace("$", r"\$")
 
 
 def checked_labels(true_labels: Iterable[str] | None, names: Sequence[str]) -> list[str]:
     """The `true_labels` argument as a list of known names."""
-    chosen = [true_labels] if isinstance(true_labels, str) else true_labels
-    labels = [] if chosen is None else list(dict.fromkeys(map(str, chosen)))
-    if unknown := sorted(set(labels).difference(names)):
+    if true_labels is None:
+        return []
+    if isinstance(true_labels, str):
+        true_labels = [true_labels]
+    labels = list(dict.fromkeys(map(str, true_labels)))
+    unknown = sorted(set(labels).difference(names))
+    if unknown:
         raise ValueError(f"true_labels must be label names, but holds {unknown[:5]}")
     return labels
 
 
 def marked(name: str, true_labels: Sequence[str]) -> str:
     """`shown`, with a star if the label is a true one."""
-    return f"\N{BLACK STAR} {shown(name)}" if name in true_labels else shown(name)
+    if name in true_labels:
+        return f"\N{BLACK STAR} {shown(name)}"
+    return shown(name)
 
 
 def relation_lines(names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """The line of each relation: pull solid blue, push dashed vermilion, then declared ones."""
-    lines: dict[str, dict[str, Any]] = dict(zip(names, LINES[:2], strict=False))
-    own = [name for name in names[2:] if name.removesuffix("_inverse") not in set(names) - {name}]
-    lines |= {name: LINES[2 + i % (len(LINES) - 2)] for i, name in enumerate(own)}
-    return {name: lines.get(name) or lines[name.removesuffix("_inverse")] for name in names}
+    """The line of each relation: pull solid blue, push dashed vermilion, then declared ones.
+
+    A directed relation's inverse gets the same line as that relation.
+    """
+    lines = dict(zip(names, LINES[:2], strict=False))
+    inverses = {f"{name}_inverse": name for name in names}
+    declared = [name for name in names[2:] if name not in inverses]
+    lines.update(zip(declared, cycle(LINES[2:])))
+    return {name: lines.get(name) or lines[inverses[name]] for name in names}
 
 
 def legend_line(label: str, **style: Any) -> Any:
     """An entry for a legend."""
-    return import_module("matplotlib.lines").Line2D([], [], label=label, **style)
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], label=label, **style)

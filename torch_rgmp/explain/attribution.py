@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from torch import nn
+from torch import Tensor, nn
 
 from torch_rgmp._utils.checks import check_count
 from torch_rgmp._utils.typing import Numbers, Rows, Sparse
 from torch_rgmp.explain._removal import PART_FIELDS, decode_on, part_effects
 from torch_rgmp.features import RowParts
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.training.batches import inputs_for, taker
+from torch_rgmp.training.batches import inputs_for
 from torch_rgmp.training.predict import device_of
+from torch_rgmp.training.takers import taker
 
+_EDGE_FIELDS = ["label", "source", "relation", "effect", "source_probability", "edge"]
 _ROW_CHARACTERS = 400  # of the row in a summary
 _BAG_CELLS = 5  # fewer cells may all be 1 by chance
 
@@ -66,37 +68,59 @@ class Explanation:
 
     def row_text(self) -> str:
         """The row on one line, cut short if it is long."""
-        cells = (name if self._is_bag() else f"{name}: {cell}" for name, cell in self.row.items())
+        if self._is_bag():
+            cells = list(self.row)
+        else:
+            cells = [f"{name}: {cell}" for name, cell in self.row.items()]
         text = " ".join("; ".join(cells).split())
-        return text if len(text) <= _ROW_CHARACTERS else f"{text[:_ROW_CHARACTERS]}..."
+        if len(text) > _ROW_CHARACTERS:
+            return f"{text[:_ROW_CHARACTERS]}..."
+        return text
 
     def named_features(self, label: str) -> pd.Series:
         """The effects of a label's `features`, under the names that a reader is shown."""
-        own = self.features[self.features["label"] == label]
-        several = self.features.loc[self.features["word"] != "", "column"].nunique() > 1
-        names = [
-            (column if self._is_bag() else f"{column} = {self.row[column]}")
-            if not word
-            else f'"{word}"' + (f" in {column}" if several else "")
-            for column, word in zip(own["column"], own["word"], strict=True)
-        ]
-        return pd.Series(own["effect"].to_numpy(float), names)
+        features = self.features[self.features["label"] == label]
+        text_columns = self.features.loc[self.features["word"] != "", "column"].nunique()
+        names = []
+        for column, word in zip(features["column"], features["word"], strict=True):
+            if word and text_columns > 1:
+                names.append(f'"{word}" in {column}')
+            elif word:
+                names.append(f'"{word}"')
+            elif self._is_bag():
+                names.append(column)
+            else:
+                names.append(f"{column} = {self.row[column]}")
+        return pd.Series(features["effect"].to_numpy(float), names)
 
     def summary(self, sources: int = 3) -> str:
         """The row, then each label with the strongest `sources` of each kind and direction."""
         lines = [self.row_text()] if self.row else []
         for name, probability, without in self.labels.itertuples():
             lines.append(f"{name}: {probability:.3f} ({without:.3f} without the graph)")
-            own = self.named_features(name)
-            for title, side in [("for", own > 0), ("against", own < 0)]:
-                if parts := [f"{part} {e:+.3f}" for part, e in own[side].head(sources).items()]:
-                    lines.append(f"  {title}: {', '.join(parts)}")
-            edges = self.edges[self.edges["label"] == name]
-            for title, side in [("up", edges["effect"] > 0), ("down", edges["effect"] < 0)]:
-                found = edges[side].head(sources).itertuples()
-                if parts := [f"{e.source} {e.effect:+.3f} ({e.relation})" for e in found]:
-                    lines.append(f"  {title + ':':<6}{', '.join(parts)}")
+            lines += self._feature_lines(name, sources)
+            lines += self._edge_lines(name, sources)
         return "\n".join(lines)
+
+    def _feature_lines(self, label: str, count: int) -> list[str]:
+        effects = self.named_features(label)
+        lines = []
+        for title, chosen in [("for:", effects > 0), ("against:", effects < 0)]:
+            strongest = effects[chosen].head(count)
+            parts = [f"{name} {effect:+.3f}" for name, effect in strongest.items()]
+            if parts:
+                lines.append(f"  {title} {', '.join(parts)}")
+        return lines
+
+    def _edge_lines(self, label: str, count: int) -> list[str]:
+        edges = self.edges[self.edges["label"] == label]
+        lines = []
+        for title, chosen in [("up:", edges["effect"] > 0), ("down:", edges["effect"] < 0)]:
+            strongest = edges[chosen].head(count).itertuples()
+            parts = [f"{edge.source} {edge.effect:+.3f} ({edge.relation})" for edge in strongest]
+            if parts:
+                lines.append(f"  {title:<6}{', '.join(parts)}")
+        return lines
 
     def __str__(self) -> str:
         return self.summary()
@@ -137,42 +161,76 @@ def explain_row(
         >>> explain_row(model, graph, torch.randn(1, 6), top_k=2).labels.shape
         (2, 2)
     """
-    device, first = device_of(model.eval()), np.zeros(1, dtype=np.int64)
-    inputs = inputs_for(model, X, device)
-    if row is not None and check_count("row", row, least=0) >= inputs.num_rows:
-        raise ValueError(f"there is no row {row}: X has {inputs.num_rows}")
-    if row is None and inputs.num_rows != 1:
-        raise ValueError(f"an explanation is for one row, but there are {inputs.num_rows}")
-    halves: Any = model  # `nn.Module` does not declare them
-    encoded = inputs.call(halves.encode, first + (row or 0))
-    given = None if known is None else taker(known, device)(first)
-    every = torch.ones(graph.num_edges, dtype=torch.bool, device=device)
-    logits = partial(decode_on, model, encoded, given)
-    full = logits(every)
-    proba = adjust(torch.stack([full, logits(~every)]).sigmoid().numpy())
+    model.eval()
+    device = device_of(model)
+    encoded = _encoded_row(model, X, row)
+    given = None
+    if known is not None:
+        given = taker(known, device)(np.zeros(1, dtype=np.int64))
+    logits_on = partial(decode_on, model, encoded, given)
+
+    all_edges = torch.ones(graph.num_edges, dtype=torch.bool, device=device)
+    logits = logits_on(all_edges)
+    proba = adjust(torch.stack([logits, logits_on(~all_edges)]).sigmoid().numpy())
     names = pd.Index(graph.label_names, name="label")
     table = pd.DataFrame(proba.T, index=names, columns=["probability", "without_graph"])
-    ranked = torch.from_numpy(np.lexsort((-full.numpy(), -proba[0])))
-    if given is not None:
-        ranked = ranked[given[0].isnan().cpu()[ranked]]
-    best = ranked[: check_count("top_k", top_k)].tolist()
+    best = _ranked_labels(logits, proba[0], given)[: check_count("top_k", top_k)]
 
-    rows, (source, target) = [], graph.edge_index.cpu()
+    records = []
     for label in best:
-        effects = {}
-        for edge in (target == label).nonzero()[:, 0].tolist():
-            without = every.clone()
-            without[edge] = False
-            effects[edge] = float(full[label] - logits(without)[label])
-        for edge in sorted(effects, key=lambda edge: -abs(effects[edge])):
-            other, relation = int(source[edge]), graph.relation_names[graph.edge_type[edge]]
-            belief = float(proba[0, other])
-            rows.append((names[label], names[other], relation, effects[edge], belief, edge))
-    fields = ["label", "source", "relation", "effect", "source_probability", "edge"]
-    found = Explanation(table.iloc[best], pd.DataFrame(rows, columns=fields), table, graph)
+        effects = _edge_effects(graph, label, logits, logits_on, all_edges)
+        for edge, effect in effects:
+            source = int(graph.edge_index[0, edge])
+            relation = graph.relation_names[graph.edge_type[edge]]
+            source_probability = float(proba[0, source])
+            records.append(
+                (names[label], names[source], relation, effect, source_probability, edge)
+            )
+    edges = pd.DataFrame(records, columns=_EDGE_FIELDS)
+    explanation = Explanation(table.iloc[best], edges, table, graph)
     if parts is None:
-        return found
-    shown = None if given is None else sparse.csr_array(given.cpu().numpy())
-    own = pd.Series(full[best].numpy(), names[best])
-    effects = part_effects(model, parts, transform, shown, own, best)
-    return replace(found, features=effects, row=parts.cells)
+        return explanation
+
+    known_row = None
+    if given is not None:
+        known_row = sparse.csr_array(given.cpu().numpy())
+    best_logits = pd.Series(logits[best].numpy(), names[best])
+    features = part_effects(model, parts, transform, known_row, best_logits, best)
+    return replace(explanation, features=features, row=parts.cells)
+
+
+def _encoded_row(model: Any, X: Rows, row: int | None) -> Tensor:
+    inputs = inputs_for(model, X, device_of(model))
+    if row is None:
+        if inputs.num_rows != 1:
+            raise ValueError(f"an explanation is for one row, but there are {inputs.num_rows}")
+        row = 0
+    elif check_count("row", row, least=0) >= inputs.num_rows:
+        raise ValueError(f"there is no row {row}: X has {inputs.num_rows}")
+    return inputs.call(model.encode, np.array([row], dtype=np.int64))
+
+
+def _ranked_labels(logits: Tensor, proba: np.ndarray, known: Tensor | None) -> list[int]:
+    """The labels that are not `known [1, L]`, the most probable first. Logits break ties."""
+    ranked = np.lexsort((-logits.numpy(), -proba))
+    if known is not None:
+        is_unknown = known[0].isnan().cpu().numpy()
+        ranked = ranked[is_unknown[ranked]]
+    return ranked.tolist()
+
+
+def _edge_effects(
+    graph: LabelGraph,
+    label: int,
+    logits: Tensor,
+    logits_on: Callable[[Tensor], Tensor],
+    all_edges: Tensor,
+) -> list[tuple[int, float]]:
+    """Each edge into `label`, and how far the logit falls without it; strongest first."""
+    target = graph.edge_index[1].cpu()
+    effects = []
+    for edge in (target == label).nonzero()[:, 0].tolist():
+        others = all_edges.clone()
+        others[edge] = False
+        effects.append((edge, float(logits[label] - logits_on(others)[label])))
+    return sorted(effects, key=lambda pair: -abs(pair[1]))

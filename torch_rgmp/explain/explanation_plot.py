@@ -17,7 +17,11 @@ from torch_rgmp.explain.attribution import Explanation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PANELS_ACROSS, _PARTS_SHOWN, _LINE_CHARACTERS = 5, 6, 140  # what fits the figure's size
+_WIDTH_INCHES = 13
+# What fits that width:
+_PANELS_ACROSS = 5
+_PARTS_SHOWN = 6
+_LINE_CHARACTERS = 140
 
 
 def plot_explanation(
@@ -51,10 +55,11 @@ def plot_explanation(
 
     height = max(5.5, 1.6 + 0.42 * len(names))
     if explanation.features.empty:
-        figure = lower = _style.new_figure(13, height)
+        figure = _style.new_figure(_WIDTH_INCHES, height)
+        lower = figure
     else:
         extra = 0.9 + 2.1 * math.ceil(len(explanation.labels) / _PANELS_ACROSS)
-        figure = _style.new_figure(13, height + extra)
+        figure = _style.new_figure(_WIDTH_INCHES, height + extra)
         upper, lower = figure.subfigures(2, 1, height_ratios=[extra, height])
         _draw_features(upper, explanation, true)
     left, right = lower.subfigures(1, 2, width_ratios=[1.45, 1])
@@ -68,12 +73,14 @@ def _draw_features(panel: Any, explanation: Explanation, true: list[str]) -> Non
     panel.suptitle("\n".join(_style.shown(line, _LINE_CHARACTERS) for line in lines), fontsize=10)
     labels = explanation.labels.index
     down = math.ceil(len(labels) / _PANELS_ACROSS)
+    across = math.ceil(len(labels) / down)
     for place, label in enumerate(labels, 1):
         effects = explanation.named_features(label).head(_PARTS_SHOWN).sort_values()
-        axes, rows = panel.add_subplot(down, math.ceil(len(labels) / down), place), len(effects)
+        axes = panel.add_subplot(down, across, place)
+        rows = range(len(effects))
         colors = np.where(effects > 0, _style.BLUE, _style.VERMILION)
-        axes.barh(range(rows), effects, color=colors.tolist())
-        axes.set_yticks(range(rows), list(map(_style.shown, effects.index)), fontsize=9)
+        axes.barh(rows, effects, color=colors.tolist())
+        axes.set_yticks(rows, [_style.shown(name) for name in effects.index], fontsize=9)
         axes.set_title(_style.marked(label, true), fontsize=10, fontweight="bold", loc="right")
         axes.axvline(0, color=_style.BLACK, linewidth=0.8)
         axes.spines[["top", "right", "left"]].set_visible(False)
@@ -106,26 +113,34 @@ def _draw_subgraph(
             axes.plot(*ends.T, linewidth=0.8, alpha=0.4, zorder=0, **lines[edge.relation])
     _draw_arrows(axes, arrows, places, lines)
     for name, place in places.items():
-        explained = name in explanation.labels.index
-        fill = _style.BLACK if explained else "white"
-        axes.scatter(*place, s=110, color=fill, edgecolor=_style.BLACK, zorder=4)
-        axes.annotate(
-            _style.marked(name, true),
-            place,
-            (np.copysign(10, place[0]), 0),
-            textcoords="offset points",
-            ha="left" if place[0] > 0 else "right",
-            va="center",
-            fontweight="bold" if explained else "normal",
-        )
+        _draw_label(axes, _style.marked(name, true), place, name in explanation.labels.index)
+    _draw_legend(panel, pairs["relation"].unique(), lines, has_true=bool(true))
 
+
+def _draw_label(axes: Any, text: str, place: np.ndarray, explained: bool) -> None:
+    fill = _style.BLACK if explained else "white"
+    axes.scatter(*place, s=110, color=fill, edgecolor=_style.BLACK, zorder=4)
+    axes.annotate(
+        text,
+        place,
+        (np.copysign(10, place[0]), 0),
+        textcoords="offset points",
+        ha="left" if place[0] > 0 else "right",
+        va="center",
+        fontweight="bold" if explained else "normal",
+    )
+
+
+def _draw_legend(
+    panel: Any, relations: Iterable[str], lines: dict[str, Any], has_true: bool
+) -> None:
     handles = [
-        _style.legend_line(_style.shown(name), linewidth=2, **lines[name])
-        for name in pairs["relation"].unique()
+        _style.legend_line(_style.shown(name), linewidth=2, **lines[name]) for name in relations
     ]
     dot = {"color": _style.BLACK, "linestyle": "", "markersize": 9}
     handles.append(_style.legend_line("explained label", marker="o", **dot))
-    handles += [_style.legend_line("true label", marker="*", **dot)] * bool(true)
+    if has_true:
+        handles.append(_style.legend_line("true label", marker="*", **dot))
     panel.legend(
         handles=handles, loc="outside lower center", ncols=4, frameon=False, handlelength=3
     )
@@ -135,28 +150,45 @@ def _draw_arrows(
     axes: Any, arrows: pd.DataFrame, places: dict[str, np.ndarray], lines: dict[str, Any]
 ) -> None:
     edges = list(arrows[arrows["source"] != arrows["label"]].itertuples())
-    largest, curves = max(arrows["effect"].abs().max(), 1e-9), []
-    along = np.linspace(1, 0, 41)[:, None]
+    largest = max(arrows["effect"].abs().max(), 1e-9)
+    curves = []
     for edge in edges:
-        start, end = places[edge.source], places[edge.label]
+        start = places[edge.source]
+        end = places[edge.label]
         # Inwards, clear of the labels between; and to one side, so that an edge's reverse parts.
         side = np.array([end[1] - start[1], start[0] - end[0]])
         bend = 0.39 * (start + end) + side * (0.05 + 0.13 / np.linalg.norm(side))
         end = end + 0.05 * (bend - end) / np.linalg.norm(bend - end)
         width = 1 + 2.5 * abs(edge.effect) / largest
         draw_edge(axes, start, bend, end, arrow=True, linewidth=width, **lines[edge.relation])
-        curves.append((1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end)
+        curves.append(_points_along(start, bend, end))
 
+    digits = 2 if largest >= 0.1 else 3
     taken = list(places.values())
-    for index, edge in enumerate(edges):  # each number goes where its own curve is most alone
-        spots, others = curves[index][8:-8], curves[:index] + curves[index + 1 :]
-        clear = _room(spots, taken) / 2  # below 1, it covers another number: worse than a curve
-        room = np.minimum(clear, _room(spots, np.vstack([taken, *others]))).clip(max=1.5)
-        taken.append(spots[(room + 2 * clear.clip(max=1)).argmax()])
+    for index, edge in enumerate(edges):
+        other_curves = curves[:index] + curves[index + 1 :]
+        spot = _clearest_spot(curves[index], other_curves, taken)
+        taken.append(spot)
         color = lines[edge.relation]["color"]
         box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": color}
-        text = f"{edge.effect:+.{2 if largest >= 0.1 else 3}f}"
-        axes.text(*taken[-1], text, ha="center", va="center", fontsize=8.5, bbox=box, zorder=5)
+        text = f"{edge.effect:+.{digits}f}"
+        axes.text(*spot, text, ha="center", va="center", fontsize=8.5, bbox=box, zorder=5)
+
+
+def _points_along(start: np.ndarray, bend: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """`[41, 2]`: points on the Bezier curve that `draw_edge` draws, from its end to its start."""
+    along = np.linspace(1, 0, 41)[:, None]
+    return (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end
+
+
+def _clearest_spot(
+    curve: np.ndarray, other_curves: list[np.ndarray], taken: list[np.ndarray]
+) -> np.ndarray:
+    """Where on its curve a number is most alone. `taken` has the labels and earlier numbers."""
+    spots = curve[8:-8]
+    clear = _room(spots, taken) / 2  # below 1, it covers another number: worse than a curve
+    room = np.minimum(clear, _room(spots, np.vstack([taken, *other_curves]))).clip(max=1.5)
+    return spots[(room + 2 * clear.clip(max=1)).argmax()]
 
 
 def _room(spots: np.ndarray, obstacles: Any) -> np.ndarray:
@@ -165,7 +197,8 @@ def _room(spots: np.ndarray, obstacles: Any) -> np.ndarray:
 
 
 def _draw_probabilities(panel: Any, table: pd.DataFrame, true: list[str]) -> None:
-    axes, rows = panel.add_subplot(), np.arange(len(table))
+    axes = panel.add_subplot()
+    rows = np.arange(len(table))
     panel.suptitle("Probability")
     for column, label, color, shift in (
         ("probability", "with the graph", _style.BLUE, -0.2),

@@ -14,7 +14,9 @@ from torch_rgmp.graph import LabelGraph
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_INCHES_PER_NAME, _INCHES_PER_CHARACTER = 0.145, 0.068
+_INCHES_PER_NAME = 0.145  # along the ring
+_INCHES_PER_CHARACTER = 0.068  # in a font of 8 points
+_MANY_PUSHES = 40  # they join labels far apart, and more would hide the rest unless drawn faintly
 
 
 def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int = 200) -> "Figure":
@@ -39,33 +41,28 @@ def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int 
     names = _strongest_labels(graph, pairs, check_count("max_labels", max_labels))
     inside = pairs[pairs["source"].isin(names) & pairs["target"].isin(names)]
     names = ring_order(names, inside)
-    drawn = inside if per_label is None else _thinned(inside, check_count("per_label", per_label))
+    drawn = inside
+    if per_label is not None:
+        drawn = _thinned(inside, check_count("per_label", per_label))
 
     radius = max(2.0, len(names) * _INCHES_PER_NAME / (2 * np.pi))
     font = 8 if len(names) > 50 else 10
-    reach = (
-        radius + 0.2 + _INCHES_PER_CHARACTER * font / 8 * max(len(_style.shown(n)) for n in names)
-    )
+    longest_name = max(len(_style.shown(name)) for name in names)
+    reach = radius + 0.2 + _INCHES_PER_CHARACTER * font / 8 * longest_name
     figure = _style.new_figure(max(6.5, 2 * reach), 2 * reach + 0.8)
     axes = figure.add_subplot(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
     places = _draw_names(axes, names, radius, font)
 
-    lines, handles = _style.relation_lines(graph.relation_names), []
+    lines = _style.relation_lines(graph.relation_names)
+    handles = []
     for relation, edges in drawn.groupby("relation", sort=False):
-        is_declared, top = np.isinf(edges["strength"].iloc[0]), edges["strength"].max()
-        for edge in edges.itertuples():
-            relative = 0.4 if is_declared or not top else edge.strength / top
-            start, end = places[edge.source], places[edge.target]
-            lean = 0.45 if is_declared else 0.72  # apart, as a pair may have both kinds of edge
-            bend = (start + end) / 2 * lean * (1 - np.linalg.norm(start - end) / (2 * radius))
-            # Pushes join labels far apart, and would otherwise hide the rest.
-            faint = relation == "push" and len(edges) > 40
-            style = {"linewidth": 0.5 + (1.2 if faint else 2.2) * relative, **lines[relation]}
-            style |= {"alpha": 0.25 + 0.6 * relative if faint else 0.9, "zorder": 1 if faint else 2}
-            draw_edge(axes, start, bend, end, arrow=edge.directed, **style)
+        faint = relation == "push" and len(edges) > _MANY_PUSHES
+        _draw_relation(axes, edges, places, radius, lines[relation], faint)
+        label = _style.shown(relation)
         widest = edges["phi"].iloc[0]
-        label = _style.shown(relation) + (f" (widest: phi {widest:+.2f})" if widest else "")
+        if widest:
+            label += f" (widest: phi {widest:+.2f})"
         handles.append(_style.legend_line(label, linewidth=2, **lines[relation]))
     if handles:
         figure.legend(
@@ -76,6 +73,31 @@ def plot_graph(graph: LabelGraph, *, per_label: int | None = 2, max_labels: int 
         title += f"\neach label's strongest {per_label} of each sign"
     figure.suptitle(title)
     return _style.finished(figure)
+
+
+def _draw_relation(
+    axes: Any,
+    edges: pd.DataFrame,
+    places: dict[str, np.ndarray],
+    radius: float,
+    line: dict[str, Any],
+    faint: bool,
+) -> None:
+    is_declared = np.isinf(edges["strength"].iloc[0])
+    strongest = edges["strength"].max()
+    lean = 0.45 if is_declared else 0.72  # apart, as a pair may have both kinds of edge
+    for edge in edges.itertuples():
+        start = places[edge.source]
+        end = places[edge.target]
+        bend = (start + end) / 2 * lean * (1 - np.linalg.norm(start - end) / (2 * radius))
+        relative = 0.4
+        if strongest and not is_declared:
+            relative = edge.strength / strongest
+        if faint:
+            style = {"linewidth": 0.5 + 1.2 * relative, "alpha": 0.25 + 0.6 * relative, "zorder": 1}
+        else:
+            style = {"linewidth": 0.5 + 2.2 * relative, "alpha": 0.9, "zorder": 2}
+        draw_edge(axes, start, bend, end, arrow=edge.directed, **line, **style)
 
 
 def _part(some: int, total: int) -> str:
@@ -89,15 +111,19 @@ def _by_end(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _strongest_labels(graph: LabelGraph, pairs: pd.DataFrame, most: int) -> list[str]:
-    return list(dict.fromkeys([*_by_end(pairs)["label"].unique(), *graph.label_names]))[:most]
+    with_edges = _by_end(pairs)["label"].unique()
+    ranked = dict.fromkeys([*with_edges, *graph.label_names])
+    return list(ranked)[:most]
 
 
 def _thinned(pairs: pd.DataFrame, per_label: int) -> pd.DataFrame:
+    """Each label's strongest pairs of each relation, and all declared ones."""
     best = _by_end(pairs).groupby(["label", "relation"]).head(per_label)
     return pairs[pairs.index.isin(best.index) | np.isinf(pairs["strength"])]
 
 
 def _draw_names(axes: Any, names: list[str], radius: float, font: int) -> dict[str, np.ndarray]:
+    """Write the names round the ring, and return where each one's edges end."""
     angles = 90 - 360 * (np.arange(len(names)) + 0.5) / len(names)
     points = radius * np.column_stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))])
     axes.scatter(*points.T, s=10, color=_style.BLACK, zorder=3)

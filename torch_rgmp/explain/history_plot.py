@@ -35,14 +35,17 @@ def plot_history(history: Sequence[Mapping[str, Any]]) -> "Figure":
         raise ValueError("the history has no epochs")
     records = pd.DataFrame([{"stage": "training", **record} for record in history])
     panels = []
-    for kind, own in records.groupby(records["stage"].str.rstrip(" 0123456789"), sort=False):
-        own, runs = own.dropna(axis=1, how="all"), own["stage"].nunique()
+    kinds = records["stage"].str.rstrip(" 0123456789")
+    for kind, epochs in records.groupby(kinds, sort=False):
+        epochs = epochs.dropna(axis=1, how="all")
+        runs = epochs["stage"].nunique()
         title = kind if runs == 1 else f"{runs} {kind}s"
-        panels.append((title, "loss", own, {k: v for k, v in _LOSSES.items() if k in own}))
-        metrics = [name for name in own if name.startswith("val_") and name not in _LOSSES]
+        losses = {column: label for column, label in _LOSSES.items() if column in epochs}
+        panels.append((title, "loss", epochs, losses))
+        metrics = [name for name in epochs if name.startswith("val_") and name not in _LOSSES]
         if metrics:
             curves = {name: name.removeprefix("val_") for name in metrics}
-            panels.append((title, "validation score", own, curves))
+            panels.append((title, "validation score", epochs, curves))
 
     figure = _style.new_figure(5 * len(panels), 4)
     for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
@@ -53,7 +56,9 @@ def plot_history(history: Sequence[Mapping[str, Any]]) -> "Figure":
 def _draw_panel(
     axes: Any, title: str, quantity: str, records: pd.DataFrame, curves: dict[str, str]
 ) -> None:
-    handles, marker = [], "o" if records["epoch"].max() <= _MARKED_EPOCHS else ""
+    """`curves` has the legend's text for each column of `records` that is to be drawn."""
+    marker = "o" if records["epoch"].max() <= _MARKED_EPOCHS else ""
+    handles = []
     for (column, label), line in zip(curves.items(), cycle(_style.LINES)):
         for _, run in records.groupby("stage"):
             axes.plot(run["epoch"], run[column], marker=marker, markersize=3.5, **line)

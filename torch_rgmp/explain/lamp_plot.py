@@ -53,39 +53,53 @@ def plot_lamp(
     for name, index, size in (("row", row, rows), ("step", step, steps)):
         if not -size <= index < size:
             raise ValueError(f"{name} is {index}, but the trace has {size} {name}s")
-    names, tokens = list(label_names), from_tensor(trace.tokens[row])
+    names = list(label_names)
+    tokens = from_tensor(trace.tokens[row])
     if feature_names is not None and tokens.max() >= len(feature_names):
         raise ValueError(f"the row has feature {tokens.max()}, which is past feature_names")
     true = _style.checked_labels(true_labels, names)
+    check_count("top_k", top_k)
+    check_count("max_features", max_features)
 
-    proba = from_tensor(trace.logits[:, row].sigmoid()).T
+    proba = from_tensor(trace.logits[:, row].sigmoid()).T  # [L, passes]
     ranked = np.argsort(-proba[:, -1], kind="stable")
-    best = [i for n, i in enumerate(ranked) if n < check_count("top_k", top_k) or names[i] in true]
-    shown = [_style.marked(names[i], true) for i in best]
+    best = [label for rank, label in enumerate(ranked) if rank < top_k or names[label] in true]
+    shown = [_style.marked(names[label], true) for label in best]
     to_features = from_tensor(trace.feature_attention[step, row].mean(0))[best]
     to_labels = from_tensor(trace.label_attention[step, row].mean(0))[np.ix_(best, best)]
     real = np.union1d([0], np.flatnonzero(tokens >= 0))  # token 0 stands for the whole row
-    read = real[np.argsort(-to_features.max(0)[real])][: check_count("max_features", max_features)]
-    words = [
-        "(whole row)" if i < 0 else _style.shown(i if feature_names is None else feature_names[i])
-        for i in tokens[read]
-    ]
-    passes = [f"step {s + 1}, {what}" for s in range(steps) for what in ("features", "labels")]
+    attended = real[np.argsort(-to_features.max(0)[real])][:max_features]
+    words = [_token_name(feature, feature_names) for feature in tokens[attended]]
+    passes = []
+    for number in range(1, steps + 1):
+        passes += [f"step {number}, features", f"step {number}, labels"]
 
     widths = [0.55 * len(passes), max(2.2, 0.3 * len(words)), max(2.2, 0.3 * len(best))]
     figure = _style.new_figure(3 + sum(widths), 3 + 0.32 * len(best))
     panels = figure.subplots(1, 3, sharey=True, width_ratios=widths)
-    at = f"step {step % steps + 1}"
-    _heatmap(panels[0], proba[best], passes, "Probability after each pass", 1)
-    _heatmap(panels[1], to_features[:, read], words, f"Attention to features, {at}")
-    _heatmap(panels[2], to_labels, shown, f"Attention to labels, {at}")
-    for (y, x), value in np.ndenumerate(proba[best]):
-        color = "white" if value > _DARK_CELL else _style.BLACK
-        panels[0].text(x, y, f"{value:.2f}", ha="center", va="center", fontsize=9, color=color)
+    step_name = f"step {step % steps + 1}"
+    _heatmap(panels[0], proba[best], passes, "Probability after each pass", top=1)
+    _heatmap(panels[1], to_features[:, attended], words, f"Attention to features, {step_name}")
+    _heatmap(panels[2], to_labels, shown, f"Attention to labels, {step_name}")
+    _write_values(panels[0], proba[best])
     panels[0].set_yticks(range(len(best)), shown)
     if true:
         figure.supxlabel("\N{BLACK STAR} true label", fontsize=10)
     return _style.finished(figure)
+
+
+def _token_name(feature: int, feature_names: Sequence[str] | None) -> str:
+    if feature < 0:
+        return "(whole row)"
+    if feature_names is None:
+        return _style.shown(feature)
+    return _style.shown(feature_names[feature])
+
+
+def _write_values(axes: Any, values: np.ndarray) -> None:
+    for (y, x), value in np.ndenumerate(values):
+        color = "white" if value > _DARK_CELL else _style.BLACK
+        axes.text(x, y, f"{value:.2f}", ha="center", va="center", fontsize=9, color=color)
 
 
 def _heatmap(

@@ -63,13 +63,16 @@ class LabelGraph(Data):
             return
         if edge_type is None or (num_nodes is None and label_names is None):
             raise ValueError("a LabelGraph needs edge_type, and num_nodes or label_names")
-        names = [
-            str(name) for name in (range(num_nodes or 0) if label_names is None else label_names)
-        ]
+        if label_names is None:
+            names = [str(label) for label in range(num_nodes or 0)]
+        else:
+            names = [str(name) for name in label_names]
         if num_nodes not in (None, len(names)) or len(set(names)) < len(names):
             raise ValueError(f"label_names must hold {num_nodes or len(names)} different names")
+        if edge_phi is None:
+            edge_phi = torch.zeros_like(edge_type).float()
         self.edge_type = edge_type
-        self.edge_phi = torch.zeros_like(edge_type).float() if edge_phi is None else edge_phi
+        self.edge_phi = edge_phi
         self.num_nodes = len(names)
         self.label_names = names
         self.relation_names = kwargs.get("relation_names", ["pull", "push"])
@@ -105,11 +108,7 @@ class LabelGraph(Data):
         if top_k is not None:
             pairs, phi = select.strongest(matrix, check_count("top_k", top_k))
         else:
-            if cuts is None:
-                percentiles = (5, 95) if percentiles is None else percentiles
-                cuts = select.percentile_cuts(matrix, _ordered("percentiles", percentiles, 0, 100))
-            else:
-                cuts = _ordered("cuts", cuts, -1, 1)
+            cuts = _cuts(matrix, percentiles, cuts)
             pairs, phi = select.beyond_cuts(matrix, cuts)
         graph = cls._from_pairs(pairs, phi, phi < 0, matrix.shape[1], names)
         graph.cuts = cuts
@@ -135,14 +134,17 @@ class LabelGraph(Data):
             ['cat', 'pet']
         """
         if label_names is None:
-            label_names = sorted({name for r in relations for pair in r.edges for name in pair})
-        empty = torch.zeros(2, 0, dtype=torch.long)
-        return cls(empty, empty[0], label_names=label_names).with_relations(*relations)
+            pairs = [pair for relation in relations for pair in relation.edges]
+            label_names = sorted({name for pair in pairs for name in pair})
+        edge_index = torch.zeros(2, 0, dtype=torch.long)
+        edge_type = torch.zeros(0, dtype=torch.long)
+        return cls(edge_index, edge_type, label_names=label_names).with_relations(*relations)
 
     @classmethod
     def _from_pairs(
         cls, pairs: np.ndarray, phi: np.ndarray, kind: np.ndarray, size: int, names: Any
     ) -> Self:
+        """The graph with both directions of `pairs [2, P]`, sorted by source and then target."""
         index = np.hstack([pairs, pairs[::-1]])
         order = np.lexsort(index[::-1])
         return cls(
@@ -158,12 +160,11 @@ class LabelGraph(Data):
         """The number of edge types. The graphs of a `Batch` must agree on what each one is."""
         if not isinstance(self, Batch):
             return len(self.activations)
-        kinds = [
-            list(zip(*fields, strict=True))
-            for fields in zip(self.relation_names, self.activations, strict=True)
-        ]
-        longest = max(kinds, key=len)
-        if any(own != longest[: len(own)] for own in kinds):
+        per_graph = []
+        for names, activations in zip(self.relation_names, self.activations, strict=True):
+            per_graph.append(list(zip(names, activations, strict=True)))
+        longest = max(per_graph, key=len)
+        if any(relations != longest[: len(relations)] for relations in per_graph):
             raise ValueError("the graphs of this Batch give one edge type to different relations")
         return len(longest)
 
@@ -233,7 +234,18 @@ def _training_labels(y: Any, label_names: Sequence[str] | None) -> tuple[Any, An
     matrix, found = label_matrix(y, label_names)
     if 0 in matrix.shape:
         raise ValueError(f"y needs at least one row and one label, got shape {list(matrix.shape)}")
-    return matrix, found if label_names is None else label_names
+    if label_names is None:
+        return matrix, found
+    return matrix, label_names
+
+
+def _cuts(y: Any, percentiles: Any, cuts: Any) -> tuple[float, float]:
+    """The push and pull limits on phi: the given ones, or else those at the percentiles."""
+    if cuts is not None:
+        return _ordered("cuts", cuts, -1, 1)
+    if percentiles is None:
+        percentiles = (5, 95)
+    return select.percentile_cuts(y, _ordered("percentiles", percentiles, 0, 100))
 
 
 def _ordered(name: str, pair: Any, least: float, most: float) -> tuple[float, float]:

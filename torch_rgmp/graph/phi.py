@@ -17,19 +17,23 @@ def phi_blocks(y: sparse.csr_array) -> Iterator[tuple[int, np.ndarray]]:
     where both its labels are observed.
     """
     present, missing = split_missing(y)
-    present_t, missing_t = present.T.tocsr(), missing.T.tocsr()
-    positives, gaps = present.sum(0), missing.sum(0)
+    present_t = present.T.tocsr()
+    missing_t = missing.T.tocsr()
+    positives = present.sum(0)
+    gaps = missing.sum(0)
     for block in row_chunks(y.shape[1], y.shape[1]):
+        # For each pair: the rows that count, and those of them with its first or second label.
         rows: Any = y.shape[0]
-        first, second = positives[block, None], positives[None, :]
+        with_first = positives[block, None]
+        with_second = positives[None, :]
         if missing.nnz:
             rows = rows - gaps[block, None] - gaps + (missing_t[block] @ missing).toarray()
-            first = first - (present_t[block] @ missing).toarray()
-            second = second - (missing_t[block] @ present).toarray()
-        phi = (present_t[block] @ present).toarray()
+            with_first = with_first - (present_t[block] @ missing).toarray()
+            with_second = with_second - (missing_t[block] @ present).toarray()
+        phi = (present_t[block] @ present).toarray()  # the rows with both, changed in place
         phi *= rows
-        phi -= first * second
-        spread = (first * (rows - first)) * (second * (rows - second))
+        phi -= with_first * with_second
+        spread = (with_first * (rows - with_first)) * (with_second * (rows - with_second))
         with np.errstate(invalid="ignore"):  # a constant label gives 0 / 0
             phi /= np.sqrt(spread, out=spread)
         yield block.start, phi

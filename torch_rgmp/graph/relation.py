@@ -80,32 +80,40 @@ class Relation:
         """The `[2, E]` label indices, without repeats; both ways round if undirected."""
         place = {name: index for index, name in enumerate(label_names)}
         edges = _respelled(self.edges, label_names)
-        terms = dict.fromkeys(name for pair in edges for name in pair)
+        terms = list(dict.fromkeys(name for pair in edges for name in pair))
         unknown = [name for name in terms if name not in place]
         if unknown:
             is_hierarchy = self.directed and self.constraint == "implies"
             edges = list(_between_labels(edges, place))
             if not is_hierarchy or not edges:
                 raise self._unknown(unknown[0], get_close_matches(unknown[0], label_names, n=1))
-            unnamed = [name for name in label_names if name not in terms]
-            by_near_form = {form: name for name in unnamed for form in _near_forms(name)}
-            for term in unknown:
-                close = [by_near_form[form] for form in _near_forms(term) if form in by_near_form]
-                if close:
-                    raise self._unknown(term, close)
+            self._refuse_misspellings(unknown, set(terms), label_names)
             warnings.warn(
                 f"the relation {self.name!r} passes over {len(unknown):,} terms that are not "
                 f"labels, such as {unknown[0]!r}",
                 stacklevel=3,
             )
-        pairs = {(place[u], place[v]) for u, v in edges}
+        pairs = {(place[first], place[second]) for first, second in edges}
         if not self.directed:
-            pairs |= {(v, u) for u, v in pairs}
+            pairs |= {(second, first) for first, second in pairs}
         return np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T
 
+    def _refuse_misspellings(
+        self, unknown: Sequence[str], terms: Container[str], label_names: Sequence[str]
+    ) -> None:
+        """Raise if an `unknown` term nearly spells a label that is not among the `terms`."""
+        unnamed = [name for name in label_names if name not in terms]
+        by_near_form = {form: name for name in unnamed for form in _near_forms(name)}
+        for term in unknown:
+            close = [by_near_form[form] for form in _near_forms(term) if form in by_near_form]
+            if close:
+                raise self._unknown(term, close)
+
     def _unknown(self, term: str, close: Sequence[str]) -> ValueError:
-        hint = f"; did you mean {close[0]!r}?" if close else ""
-        return ValueError(f"the relation {self.name!r} names the unknown label {term!r}{hint}")
+        message = f"the relation {self.name!r} names the unknown label {term!r}"
+        if close:
+            message += f"; did you mean {close[0]!r}?"
+        return ValueError(message)
 
 
 def _respelled(edges: Sequence[tuple[str, str]], labels: Sequence[str]) -> list[tuple[str, str]]:
@@ -135,12 +143,20 @@ def _between_labels(
     for child, parent in edges:
         parents.setdefault(child, set()).add(parent)
     pairs = set()
-    for child in (term for term in parents if term in labels):
-        seen, front = {child}, parents[child]
-        while front := front - seen:
-            seen |= front
-            pairs |= {(child, term) for term in front if term in labels}
-            front = {up for term in front if term not in labels for up in parents.get(term, ())}
+    for child in parents:
+        if child not in labels:
+            continue
+        seen = {child}
+        waiting = list(parents[child])
+        while waiting:
+            term = waiting.pop()
+            if term in seen:
+                continue
+            seen.add(term)
+            if term in labels:
+                pairs.add((child, term))
+            else:
+                waiting.extend(parents.get(term, ()))
     return pairs
 
 
@@ -148,16 +164,22 @@ def _read_file(path: str | os.PathLike[str]) -> list[list[str]]:
     from torch_rgmp.io import read_edge_list  # here, so that the layer loads no reader
 
     rows = read_edge_list(path)
-    order = _order(rows[0]) if rows else None
-    return rows if order is None else [row[::order] for row in rows[1:]]
+    if not rows:
+        return rows
+    order = _order(rows[0])
+    if order is None:  # the first row is no header
+        return rows
+    return [row[::order] for row in rows[1:]]
 
 
 def _order(header: Sequence[object]) -> int | None:
     """1 for a header such as `child,parent`, -1 for `Parent tag,Child tag`, and else `None`."""
-    words = [set(re.split(r"[\W_]+", fold(name))) for name in header]
-    for first, second in _HEADERS if len(words) == 2 else ():
-        if words[0] ^ words[1] == {first, second}:
-            return 1 if first in words[0] else -1
+    if len(header) != 2:
+        return None
+    left, right = (set(re.split(r"[\W_]+", fold(name))) for name in header)
+    for first, second in _HEADERS:
+        if left ^ right == {first, second}:  # the two names differ in just these words
+            return 1 if first in left else -1
     return None
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn.candidates import (
+    as_checked,
     checked_candidates,
     fill_padding,
     known_of,
@@ -24,7 +25,9 @@ _MIN_RELATIVE_COUNT = 1e-4  # keeps the logarithm finite in a row that expects n
 _LABEL_READOUT_GAIN = 0.2  # a label's own readout has few examples, so it learns more slowly
 _KNOWN_RANK = 32
 _KNOWN_GAIN = 1.4  # about the root of 2, which brings a single full surprise back to 1
-_LABEL_STD, _KNOWN_STD = 0.03, 0.1  # small, so that training starts from the scores alone
+# The spreads of the first weights are small, so that training starts from the scores alone.
+_LABEL_STD = 0.03
+_KNOWN_STD = 0.1
 
 
 class GraphHead(nn.Module):
@@ -105,34 +108,35 @@ class GraphHead(nn.Module):
         With `candidates [B, K]`, `scores` is `[B, K, C]`, and each row gets what a head of just
         its labels would give it.
         """
+        num_labels = len(self.rates)
         if candidates is not None:
-            candidates = checked_candidates(candidates, scores.size(0), len(self.rates))
-        num_labels = len(self.rates) if candidates is None else candidates.size(1)
+            candidates = checked_candidates(candidates, scores.size(0), num_labels)
+            num_labels = candidates.size(1)
         if scores.shape[1:] != (num_labels, len(self.blend)):
             raise ValueError(
                 f"scores must have shape [B, {num_labels}, {len(self.blend)}], "
                 f"got {list(scores.shape)}"
             )
         scores = fill_padding(scores, candidates, 0).clamp(-_SCORE_LIMIT, _SCORE_LIMIT)
-        base = (scores * self.blend).sum(-1)
+        blended = (scores * self.blend).sum(-1)
         if known is None:
-            given = torch.full_like(base, torch.nan)
+            given = torch.full_like(blended, torch.nan)
         else:
             known = known_of(known, candidates)
-            check_known(known, base.size(0), base.size(1))
-            given = known.to(base.dtype)
+            check_known(known, blended.size(0), blended.size(1))
+            given = known.to(blended.dtype)
 
-        proba = fill_padding(base.sigmoid(), candidates, 0)
-        surprise = (given.nan_to_num() - proba) * ~given.isnan()
+        proba = fill_padding(blended.sigmoid(), candidates, 0)
+        surprise = (given.nan_to_num() - proba) * ~given.isnan()  # 0 unless the label is known
         context = self._context(proba, given, surprise, candidates)
         features = torch.cat([scores / _LOGIT_SCALE, 2 * scores.sigmoid(), context], dim=-1)
         states = (self.embed(features) + of_labels(self.labels, candidates)).relu()
-        states = self.ldm(states, edge_weight, candidates=candidates)
+        states = self.ldm(states, edge_weight, candidates=as_checked(candidates))
 
         label_readout = of_labels(self.label_readout, candidates)
         readout = self.shared_readout + _LABEL_READOUT_GAIN * label_readout
         correction = (states * readout).sum(-1)
-        logits = base + correction + self.bias + self._from_known(surprise, candidates)
+        logits = blended + correction + self.bias + self._from_known(surprise, candidates)
         return without_padding(as_given(logits, known), candidates)
 
     def _context(

@@ -24,7 +24,8 @@ class ReadOnly(Tensor):
             versions = [tensor._version for tensor in guarded]
             result = func(*args, **kwargs)
             assigned = getattr(func, "__name__", "") == "__set__"  # as in `tensor.data = other`
-            if assigned or versions != [tensor._version for tensor in guarded]:
+            written = versions != [tensor._version for tensor in guarded]
+            if assigned or written:
                 raise RuntimeError(
                     "a module's graph cannot be edited in place: edit a clone() and assign it, as "
                     "in `ldm.graph.edge_type = edited`"

@@ -24,11 +24,11 @@ class StackedRGMP(nn.Module):
         return self.head(self.experts(x), known)
 
     def encode(self, x: Tensor) -> Tensor:
-        """As `RGMP.encode`."""
+        """The scores `[B, L, C]`: the part of `forward` that comes before the graph."""
         return self.experts(x)
 
     def decode(
         self, encoded: Tensor, known: Tensor | None = None, edge_weight: Tensor | None = None
     ) -> Tensor:
-        """As `RGMP.decode`."""
+        """The logits `[B, L]` for those scores. The arguments are as for `RGMP.decode`."""
         return self.head(encoded, known, edge_weight)

@@ -27,7 +27,10 @@ class SparseLinear(nn.Module):
 
     def __init__(self, in_features: int, out_features: int, std: float | None = None) -> None:
         super().__init__()
-        self.bound = 1 / math.sqrt(in_features) if std is None else std * math.sqrt(3)
+        if std is None:
+            self.bound = 1 / math.sqrt(in_features)  # as in `nn.Linear`
+        else:
+            self.bound = std * math.sqrt(3)  # of the uniform distribution with that spread
         self.weight = nn.Parameter(torch.empty(in_features, out_features))
         self.bias = nn.Parameter(torch.empty(out_features))
         self.reset_parameters()
@@ -52,7 +55,8 @@ class FeedForward(Composite):
         self.norm = DropNorm(channels, dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(blocks.linear(blocks.linear(x, self.up, relu=True), self.down), x)
+        hidden = blocks.linear(x, self.up, relu=True)
+        return self.norm(blocks.linear(hidden, self.down), x)
 
 
 def _check_heads(channels: int, heads: int) -> int:
@@ -62,7 +66,8 @@ def _check_heads(channels: int, heads: int) -> int:
 
 
 def _attention_weights(query: Tensor, key: Tensor, heads: int, allowed: Tensor | None) -> Tensor:
-    query, key = blocks.split_heads(query, heads), blocks.split_heads(key, heads)
+    query = blocks.split_heads(query, heads)
+    key = blocks.split_heads(key, heads)
     return blocks.attention_weights(query, key, allowed, 1 / math.sqrt(query.size(-1)))
 
 
@@ -80,8 +85,12 @@ class SelfAttentionBlock(Composite):
     def forward(self, x: Tensor, allowed: Tensor | None = None, *, alone: bool = False) -> Tensor:
         """`alone` says that each may attend only to itself, which takes time linear in L."""
         qkv = blocks.linear(x, self.qkv)
-        mixed = qkv.chunk(3, -1)[2] if alone else blocks.self_attention(qkv, self.heads, allowed)
-        return self.feed_forward(self.norm(blocks.linear(mixed, self.out), x))
+        if alone:
+            _, _, mixed = qkv.chunk(3, dim=-1)  # each gets just its own value
+        else:
+            mixed = blocks.self_attention(qkv, self.heads, allowed)
+        x = self.norm(blocks.linear(mixed, self.out), x)
+        return self.feed_forward(x)
 
     def weights(self, x: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The attention weights, `[B, heads, L, L]`."""
@@ -102,9 +111,11 @@ class CrossAttentionBlock(Composite):
         self.feed_forward = FeedForward(channels, dropout)
 
     def forward(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
-        query, key_value = blocks.linear(x, self.query), blocks.linear(tokens, self.key_value)
+        query = blocks.linear(x, self.query)
+        key_value = blocks.linear(tokens, self.key_value)
         mixed = blocks.attention(query, key_value, self.heads, mask)
-        return self.feed_forward(self.norm(blocks.linear(mixed, self.out), x))
+        x = self.norm(blocks.linear(mixed, self.out), x)
+        return self.feed_forward(x)
 
     def weights(self, x: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
         """The attention weights, `[B, heads, L, T]`."""

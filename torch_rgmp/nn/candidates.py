@@ -1,5 +1,7 @@
 """Each row's own short list of labels: `[B, K]` label numbers in any order, where -1 pads."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -8,8 +10,22 @@ from torch_rgmp.nn._values import require_all
 from torch_rgmp.nn.known import CERTAIN, check_known_shape
 
 
-def checked_candidates(candidates: Tensor, batch: int, num_labels: int) -> Tensor:
+class Checked(NamedTuple):
+    """Candidates that a model has checked, so that its stack need not sort them again."""
+
+    candidates: Tensor
+
+
+def as_checked(candidates: Tensor | None) -> Checked | None:
+    if candidates is None:
+        return None
+    return Checked(candidates)
+
+
+def checked_candidates(candidates: Tensor | Checked, batch: int, num_labels: int) -> Tensor:
     """`candidates` as 64-bit integers, if they are what they should be."""
+    if isinstance(candidates, Checked):
+        return candidates.candidates
     if not isinstance(candidates, Tensor):
         raise TypeError(f"candidates must be a tensor, got {type(candidates).__name__}")
     if candidates.is_floating_point() or candidates.dtype == torch.bool:
@@ -49,7 +65,9 @@ def fill_padding(values: Tensor, candidates: Tensor | None, fill: float) -> Tens
     if candidates is None:
         return values
     padding = candidates < 0
-    return values.masked_fill(padding if values.dim() == 2 else padding[..., None], fill)
+    if values.dim() == 3:
+        padding = padding[..., None]
+    return values.masked_fill(padding, fill)
 
 
 def without_padding(logits: Tensor, candidates: Tensor | None) -> Tensor:

@@ -43,10 +43,10 @@ class LabelTransformer(Composite):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        z = self.project(x).relu().unflatten(-1, self.out_shape)
+        states = self.project(x).relu().unflatten(-1, self.out_shape)
         for block in self.blocks:
-            z = block(z)
-        return z
+            states = block(states)
+        return states
 
 
 class MLPEncoder(Composite):
@@ -115,5 +115,7 @@ class LabelQueries(Composite):
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask [B, T]` is non-zero at real tokens and 0 at padding."""
-        mask = torch.ones_like(tokens[..., 0]) if mask is None else mask
-        return self.block(self.queries.expand(tokens.size(0), -1, -1), tokens, mask.bool())
+        if mask is None:
+            mask = torch.ones_like(tokens[..., 0])
+        queries = self.queries.expand(tokens.size(0), -1, -1)
+        return self.block(queries, tokens, mask.bool())

@@ -52,14 +52,14 @@ class FixedGraph(GraphHolder):
         if isinstance(graph, Batch):
             raise TypeError("graph must be one LabelGraph, got a Batch of them")
         self.num_labels: int = graph.num_nodes
-        self.layout = Layout(graph.num_relations, 2 if split_directions else 1, self.num_labels)
+        directions = 2 if split_directions else 1
+        self.layout = Layout(graph.num_relations, directions, self.num_labels)
         self.share_sums = share_sums
         with torch.inference_mode(False):  # training has to save the tensors for backward
             self._graph = self._build(graph.edge_index, graph.edge_type, graph.edge_phi.float())
 
     @property
     def num_edges(self) -> int:
-        """E."""
         return self._graph.edge_type.size(0)
 
     def on(self, device: torch.device) -> SortedGraph:
@@ -73,14 +73,24 @@ class FixedGraph(GraphHolder):
         whole = self._graph
         part = copy.copy(self)
         part.share_sums = False
-        edges = (whole.edge_index[:, kept], whole.edge_type[kept], whole.edge_phi[kept])
-        part._graph = part._build(*edges, padded=0)
+        part._graph = part._build(
+            whole.edge_index[:, kept], whole.edge_type[kept], whole.edge_phi[kept], padded=0
+        )
         return part
 
     def identity(self) -> list[Any]:
         # Stored checkpoints have a digest of just these tensors.
         graph = self._graph
-        return [graph.edge_index, graph.edge_type, *graph.segments.tensors()[:5]]
+        segments = graph.segments
+        return [
+            graph.edge_index,
+            graph.edge_type,
+            segments.ptr,
+            segments.neighbour,
+            segments.order,
+            segments.edge_index,
+            segments.degree,
+        ]
 
     def _stored(self) -> dict[str, Tensor]:
         graph = self._graph

@@ -35,11 +35,11 @@ class GraphHolder(nn.Module):
         return list(self._stored().values())
 
     def _adopt(self, changes: Mapping[str, Tensor]) -> None:
+        """Build the graph again with new values for some stored fields, unless they are equal."""
         stored = self._stored()
-        absent = [name for name in changes if name not in stored]
-        if absent:
-            name = absent[0]
-            raise ValueError(f"this module was built without `{name}`, so none can be assigned")
+        for name in changes:
+            if name not in stored:
+                raise ValueError(f"this module was built without `{name}`, so none can be assigned")
         changes = {name: value.detach().to(stored[name]) for name, value in changes.items()}
         if all(value.equal(stored[name]) for name, value in changes.items()):
             return

@@ -6,13 +6,15 @@ from torch import Tensor, nn
 from torch_rgmp.nn._values import require_all
 
 CERTAIN = 30.0  # a logit whose sigmoid is 1 in float32
+_EMBEDDING_GAIN = 8  # lets a few hundred small steps reach the size of a normalised state
 
 
 def as_given(logits: Tensor, known: Tensor | None) -> Tensor:
     """`logits`, with each known label set to certainty."""
     if known is None:
         return logits
-    return torch.where(known.isnan(), logits, (2 * known.to(logits.dtype) - 1) * CERTAIN)
+    sign = 2 * known.to(logits.dtype) - 1
+    return torch.where(known.isnan(), logits, sign * CERTAIN)
 
 
 def check_known_shape(known: Tensor, batch: int, num_labels: int) -> None:
@@ -41,11 +43,11 @@ class KnownEmbedding(nn.Module):
         """Forget what was learned."""
         nn.init.zeros_(self.weight)
 
-    def forward(self, z: Tensor, known: Tensor) -> Tensor:
-        check_known(known, z.size(0), z.size(1))
+    def forward(self, states: Tensor, known: Tensor) -> Tensor:
+        """`states [B, L, d]`, marked with what `known [B, L]` says of each."""
+        check_known(known, states.size(0), states.size(1))
         flags = torch.stack([known == 0, known == 1], dim=-1).to(self.weight.dtype)
-        # The gain lets a few hundred small steps reach the size of a normalised state.
-        return z + flags @ (8 * self.weight)
+        return states + flags @ (_EMBEDDING_GAIN * self.weight)
 
     def unused(self) -> Tensor:
         """A zero that depends on the weight, since DistributedDataParallel wants all used."""

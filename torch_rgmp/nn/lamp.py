@@ -12,7 +12,9 @@ from torch_rgmp.nn.blocks import CrossAttentionBlock, SelfAttentionBlock
 from torch_rgmp.nn.graph_holder import GraphHolder, graph_field
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.readouts import LabelReadout
-from torch_rgmp.ops.autograd import in_plain_memory, recorded, transformed
+from torch_rgmp.ops.autograd import runs_plainly
+
+_WORD_STD = 1 / 8  # of the words' first embeddings
 
 
 class LaMPTrace(NamedTuple):
@@ -90,14 +92,19 @@ class LaMP(Composite, GraphHolder):
         self.ordered = ordered
         self.word_dropout = check_number("word_dropout", word_dropout, below=1, zero=True)
         max_tokens = check_count("max_tokens", max_tokens)
-        self.max_tokens = max_tokens if ordered else min(max_tokens, in_features)
+        if not ordered:
+            max_tokens = min(max_tokens, in_features)  # a set has each word only once
+        self.max_tokens = max_tokens
         allowed = _attention_mask(graph, num_labels)
         self._graph = _Neighbours(allowed, _is_identity(allowed))
-        self._spread = 1 / 8 if self.words else in_features**-0.5
+
+        self._spread = _WORD_STD if self.words else in_features**-0.5
         self.features = nn.Parameter(torch.randn(in_features, channels) * self._spread)
         self.row_token = nn.Parameter(torch.zeros(channels))
-        places = (max_tokens**2).bit_length()  # two for each doubling of the place
-        self.places = nn.Parameter(torch.zeros(places, channels)) if ordered else None
+        self.places = None
+        if ordered:
+            num_places = (max_tokens**2).bit_length()  # two for each doubling of the place
+            self.places = nn.Parameter(torch.zeros(num_places, channels))
         self.token_norm = nn.LayerNorm(channels)
         self.labels = nn.Parameter(torch.randn(num_labels, channels))
         steps = range(check_count("num_steps", num_steps))
@@ -116,7 +123,9 @@ class LaMP(Composite, GraphHolder):
 
     def _stored(self) -> dict[str, Tensor]:
         allowed = self._graph.allowed
-        return {} if allowed is None else {"allowed": allowed}
+        if allowed is None:
+            return {}
+        return {"allowed": allowed}
 
     def _build(self, allowed: Tensor) -> _Neighbours:  # type: ignore[override]
         size = len(self.labels)
@@ -139,31 +148,45 @@ class LaMP(Composite, GraphHolder):
 
     def step_logits(self, x: Tensor, *, known: Tensor | None = None) -> Tensor:
         """The logits after every pass, `[2 * num_steps, B, L]`. Training averages their losses."""
-        return self._read(self._states(*self._tokens(x)[:2], known), known)
+        tokens, mask, _ = self._tokens(x)
+        states = self._states(tokens, mask, known)
+        return self._logits(states, known)
 
     def trace(self, x: Tensor, *, known: Tensor | None = None) -> LaMPTrace:
         """The intermediate predictions and the attention weights."""
         tokens, mask, features = self._tokens(x, trim=True)
         states = self._states(tokens, mask, known)
         allowed = self._allowed_on(x.device)
-        steps: list[Any] = list(enumerate(zip(self.from_features, self.from_labels, strict=True)))
+        feature_attention = []
+        label_attention = []
+        steps: Any = zip(self.from_features, self.from_labels, strict=True)
+        for step, (from_features, from_labels) in enumerate(steps):
+            feature_attention.append(from_features.weights(states[2 * step], tokens, mask))
+            label_attention.append(from_labels.weights(states[2 * step + 1], allowed))
         return LaMPTrace(
-            self._read(states, known),
-            torch.stack([f.weights(states[2 * i], tokens, mask) for i, (f, _) in steps]),
-            torch.stack([g.weights(states[2 * i + 1], allowed) for i, (_, g) in steps]),
-            features,
+            logits=self._logits(states, known),
+            feature_attention=torch.stack(feature_attention),
+            label_attention=torch.stack(label_attention),
+            tokens=features,
         )
 
     def _tokens(self, x: Tensor, trim: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Encoded tokens `[B, T, d]`, which of them are real, and their feature indices."""
-        x = x if x.layout == torch.strided else x.to_dense()
+        """Encoded tokens `[B, T, d]`, which of them are real, and their feature indices `[B, T]`.
+
+        With `trim`, T follows the longest row instead of `max_tokens`.
+        """
+        if x.layout != torch.strided:
+            x = x.to_dense()
+        # The first token stands for the whole row. It gives an empty row something to attend to.
         features = torch.full_like(x[:, :1], -1, dtype=torch.long)
-        mask = features < 0
+        mask = torch.ones_like(features, dtype=torch.bool)
         if self.words:
             # Reading the longest row's length would stall a GPU, and be frozen into a trace.
-            trim = trim or (x.is_cpu and in_plain_memory(x) and not (recorded() or transformed()))
-            embedded, words = (self._in_order if self.ordered else self._as_set)(x, trim)
-            # The row's own token gives an empty row something to attend to.
+            trim = trim or (x.is_cpu and runs_plainly(x))
+            if self.ordered:
+                embedded, words = self._in_order(x, trim)
+            else:
+                embedded, words = self._as_set(x, trim)
             tokens = torch.cat([self.row_token.expand(x.size(0), 1, -1), embedded], dim=1)
             mask = torch.cat([mask, words >= 0], dim=1)
             features = torch.cat([features, words], dim=1)
@@ -182,7 +205,8 @@ class LaMP(Composite, GraphHolder):
         if trim:
             length = min(length, int(x.count_nonzero(dim=1).max()))
         values, words = x.abs().topk(length, dim=1)
-        return nn.functional.embedding(words, self.features), words.masked_fill(~(values > 0), -1)
+        embedded = nn.functional.embedding(words, self.features)
+        return embedded, torch.where(values > 0, words, -1)
 
     def _in_order(self, x: Tensor, trim: bool) -> tuple[Tensor, Tensor]:
         """As `_as_set`, for word numbers; each embedding includes that of its place."""
@@ -192,21 +216,28 @@ class LaMP(Composite, GraphHolder):
                 f"ordered=True takes word numbers as integers [B, T], not {x.dtype} {[*x.shape]}"
             )
         words = x[:, : self.max_tokens].long()
-        place = torch.ones_like(words[:1]).cumsum(1)
+        place = torch.ones_like(words[:1]).cumsum(1)  # [1, T], counted from 1
         if trim:
             length = int((place * (words >= 0)).max())
-            words, place = words[:, :length], place[:, :length]
+            words = words[:, :length]
+            place = place[:, :length]
         if self.training and self.word_dropout:
             left_out = torch.rand_like(words, dtype=torch.float32) < self.word_dropout
             words = words.masked_fill(left_out, -1)
-        starts = 2 ** torch.arange(1, len(self.places), device=x.device)
-        places = self.places[(place[..., None] ** 2 >= starts).sum(-1)]
-        return nn.functional.embedding(words.clamp(min=0), self.features) + places, words
+        # A place's vector is number floor(2 * log2(place)), found here without rounding.
+        powers = 2 ** torch.arange(1, len(self.places), device=x.device)
+        place_vectors = self.places[(place[..., None] ** 2 >= powers).sum(-1)]
+        embedded = nn.functional.embedding(words.clamp(min=0), self.features)
+        return embedded + place_vectors, words
 
     def _states(self, tokens: Tensor, mask: Tensor, known: Tensor | None) -> list[Tensor]:
+        """The label states `[B, L, d]` at the start, and after each pass."""
         allowed = self._allowed_on(tokens.device)
         start = self.labels.expand(tokens.size(0), -1, -1)
-        states = [start + self.known.unused() if known is None else self.known(start, known)]
+        if known is None:
+            states = [start + self.known.unused()]
+        else:
+            states = [self.known(start, known)]
         for from_features, from_labels in zip(self.from_features, self.from_labels, strict=True):
             states.append(from_features(states[-1], tokens, mask))
             states.append(from_labels(states[-1], allowed, alone=self._graph.edgeless))
@@ -214,10 +245,13 @@ class LaMP(Composite, GraphHolder):
 
     def _allowed_on(self, device: torch.device) -> Tensor | None:
         allowed = self._graph.allowed
-        return None if allowed is None else allowed.to(device)
+        if allowed is None:
+            return None
+        return allowed.to(device)
 
-    def _read(self, states: list[Tensor], known: Tensor | None) -> Tensor:
-        return as_given(torch.stack([self.readout(state) for state in states[1:]]), known)
+    def _logits(self, states: list[Tensor], known: Tensor | None) -> Tensor:
+        logits = torch.stack([self.readout(after_pass) for after_pass in states[1:]])
+        return as_given(logits, known)
 
 
 def _is_identity(allowed: Tensor | None) -> bool:
@@ -236,5 +270,7 @@ def _attention_mask(graph: LabelGraph | str, num_labels: int) -> Tensor | None:
         return allowed
     if graph == "pr":
         raise ValueError('the "pr" graph needs labels: pass LabelGraph.from_cooccurrence(y)')
-    fully_connected = check_choice("graph", graph, ("el", "fc")) == "fc"
-    return None if fully_connected else torch.eye(num_labels, dtype=torch.bool)
+    check_choice("graph", graph, ("el", "fc"))
+    if graph == "fc":
+        return None
+    return torch.eye(num_labels, dtype=torch.bool)

@@ -13,13 +13,13 @@ from torch_rgmp._utils.checks import check_count, check_number
 from torch_rgmp._utils.typing import Activation
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite
-from torch_rgmp.nn.adjacency import check_edge_weight
+from torch_rgmp.nn.adjacency import check_edge_weight, times_weight
 from torch_rgmp.nn.blocks import DropNorm
-from torch_rgmp.nn.candidates import checked_candidates, fill_padding
+from torch_rgmp.nn.candidates import Checked, checked_candidates, fill_padding
 from torch_rgmp.nn.fixed_graph import FixedGraph, SortedGraph
 from torch_rgmp.nn.rgmp_conv import RGMPConv
 from torch_rgmp.ops import blocks, subgraphs
-from torch_rgmp.ops.autograd import in_plain_memory, recorded, transformed
+from torch_rgmp.ops.autograd import runs_plainly
 from torch_rgmp.ops.probe import cpu_kernels_work
 from torch_rgmp.ops.segments import Segments
 
@@ -93,8 +93,8 @@ class LabelDependencyModule(Composite):
         )
         self.norms = nn.ModuleList(DropNorm(channels, dropout) for _ in layers)
         self.rel_maps = nn.ModuleList(nn.Linear(channels, channels, bias=False) for _ in layers[1:])
-        states = nn.init.xavier_uniform_(torch.empty(graph.num_relations, channels))
-        self.rel = nn.Parameter(states) if num_layers else None
+        rel = nn.init.xavier_uniform_(torch.empty(graph.num_relations, channels))
+        self.rel = nn.Parameter(rel) if num_layers else None
 
     @property
     def graph(self) -> FixedGraph:
@@ -102,13 +102,18 @@ class LabelDependencyModule(Composite):
         return self.edges
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__("edges" if name == "graph" else name, value)
+        if name == "graph":  # torch would register a submodule, and pass a property's setter by
+            name = "edges"
+        super().__setattr__(name, value)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        for key in [key for key in state_dict if key.startswith(f"{prefix}graph.")]:  # version 0.1
-            state_dict[f"{prefix}edges.{key.rpartition('.')[2]}"] = state_dict.pop(key)
+        old_prefix = f"{prefix}graph."  # the name of `edges` in version 0.1
+        for key in list(state_dict):
+            if key.startswith(old_prefix):
+                field = key.removeprefix(old_prefix)
+                state_dict[f"{prefix}edges.{field}"] = state_dict.pop(key)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def reset_parameters(self) -> None:
@@ -119,11 +124,17 @@ class LabelDependencyModule(Composite):
 
     def following_backend(self) -> AbstractContextManager[None]:
         """A context in which the CPU kernels around the layers run only if the layers' own do."""
-        plain = any(conv.backend not in ("auto", "fused") for conv in self.convs)
-        return blocks.without_kernels() if plain and not is_compiling() else nullcontext()
+        on_kernels = all(conv.backend in ("auto", "fused") for conv in self.convs)
+        if on_kernels or is_compiling():
+            return nullcontext()
+        return blocks.without_kernels()
 
     def forward(
-        self, x: Tensor, edge_weight: Tensor | None = None, *, candidates: Tensor | None = None
+        self,
+        x: Tensor,
+        edge_weight: Tensor | None = None,
+        *,
+        candidates: Tensor | Checked | None = None,
     ) -> Tensor:
         """Update the label states.
 
@@ -145,7 +156,7 @@ class LabelDependencyModule(Composite):
                 f"the graph has {self.edges.num_labels} labels, but x has shape {list(x.shape)}"
             )
         if self.phi_weights:
-            edge_weight = _product(graph.strength, edge_weight)
+            edge_weight = times_weight(graph.strength, edge_weight)
         return self._layers(x, graph.segments, edge_weight)
 
     def _among_candidates(
@@ -158,49 +169,54 @@ class LabelDependencyModule(Composite):
             )
         if candidates.device != x.device:
             raise ValueError(f"x is on {x.device}, but candidates is on {candidates.device}")
-        rows = self._subgraphs(graph, candidates)
-        picked = None if edge_weight is None else rows.pick(edge_weight)
+        row_graphs = self._subgraphs(graph, candidates)
+        if edge_weight is not None:
+            edge_weight = row_graphs.pick(edge_weight)
         if self.phi_weights:
-            picked = _product(rows.pick(graph.strength), picked)
-        mean = any(conv.aggr == "mean" for conv in self.convs)
-        weight = rows.edge_weight(picked, mean, torch.promote_types(x.dtype, torch.float32))
+            edge_weight = times_weight(row_graphs.pick(graph.strength), edge_weight)
+        takes_means = any(conv.aggr == "mean" for conv in self.convs)
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        edge_weight = row_graphs.edge_weight(edge_weight, takes_means, dtype)
 
-        may_pad = isinstance(rows, subgraphs.Complete) or bool((candidates < 0).any())
-        padded = candidates if may_pad else None
-        states = rows.states(fill_padding(x, padded, 0))  # a NaN there would reach the gradients
-        states = self._layers(states, rows.segments, weight)
-        return fill_padding(states.view(x.shape), padded, 0)
+        # With `Complete`, the host must not wait to learn whether there is any padding.
+        may_pad = isinstance(row_graphs, subgraphs.Complete) or bool((candidates < 0).any())
+        if may_pad:
+            x = fill_padding(x, candidates, 0)  # a NaN there would reach the gradients
+        out = self._layers(row_graphs.states(x), row_graphs.segments, edge_weight).view(x.shape)
+        if may_pad:
+            out = fill_padding(out, candidates, 0)
+        return out
 
     def _subgraphs(
         self, graph: SortedGraph, candidates: Tensor
     ) -> subgraphs.Joined | subgraphs.Complete:
         """The rows' graphs, in the form that suits the device and the layers."""
-        args = (graph.pairs, candidates, self.edges.layout)
         convs: Any = self.convs
         backends = {conv.backend for conv in convs}
-        eager = in_plain_memory(candidates) and not recorded() and not transformed()
+        is_eager = runs_plainly(candidates)
+        may_wait = candidates.is_cpu or "sparse" in backends or "scatter" in backends
+        wants_fixed_shapes = not is_eager or not may_wait or "dense" in backends
         # An edge of weight 0 would still be a message, which a maximum or a hook would see.
-        if not any(conv.why_messages() for conv in convs):
-            walks_on_host = candidates.is_cpu or bool(backends & {"sparse", "scatter"})
-            if not eager or not walks_on_host or "dense" in backends:
-                return subgraphs.complete(*args)
-        if eager and candidates.is_cpu and backends <= {"auto", "fused"} and cpu_kernels_work():
-            return subgraphs.joined_on_cpu(*args)
-        return subgraphs.joined(*args)
+        forms_messages = any(conv.why_messages() for conv in convs)
+
+        layout = self.edges.layout
+        if wants_fixed_shapes and not forms_messages:
+            return subgraphs.complete(graph.pairs, candidates, layout)
+        if is_eager and candidates.is_cpu and backends <= {"auto", "fused"} and cpu_kernels_work():
+            return subgraphs.joined_on_cpu(graph.pairs, candidates, layout)
+        return subgraphs.joined(graph.pairs, candidates, layout)
 
     def _layers(self, x: Tensor, segments: Segments, edge_weight: Tensor | None) -> Tensor:
         if self.training and self.graph_dropout:
+            # As weights and not as a branch, so that the host need not read the draw.
             kept = torch.rand((), device=x.device) >= self.graph_dropout
-            edge_weight = _product(kept.float().expand(segments.num_edges), edge_weight)
+            edge_weight = times_weight(kept.float().expand(segments.num_edges), edge_weight)
         rel = self.rel
         with self.following_backend(), blocks.without_conversions(x):
             for layer, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
-                if layer:
+                if layer > 0:
                     rel = self.rel_maps[layer - 1](rel)
                 update = conv(x, segments, edge_weight=edge_weight, rel=rel)
-                x = norm(update, x if self.residual else None)
+                residual = x if self.residual else None
+                x = norm(update, residual)
         return x
-
-
-def _product(factor: Tensor, weight: Tensor | None) -> Tensor:
-    return factor if weight is None else factor * weight

@@ -9,6 +9,8 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch_rgmp.nn._parameters import materialize
 from torch_rgmp.nn.candidates import of_labels
 
+_LOGIT_SCALE = 4  # a direct logit is divided by it, to enter a state at about 1
+
 
 class Lift(LazyModuleMixin, nn.Module):
     """Turns `[B, h]` into label states `[B, L, d]` and direct logits `[B, L]`.
@@ -23,7 +25,8 @@ class Lift(LazyModuleMixin, nn.Module):
 
     def __init__(self, num_labels: int, channels: int) -> None:
         super().__init__()
-        self.num_labels, self.channels = num_labels, channels
+        self.num_labels = num_labels
+        self.channels = channels
         self.weight: Any = nn.UninitializedParameter()  # [L + d, h]: direct logits, then summary
         self.embedding: Any = nn.UninitializedParameter()  # [L, d]
         self.gain: Any = nn.UninitializedParameter()  # [L, d]
@@ -33,11 +36,17 @@ class Lift(LazyModuleMixin, nn.Module):
         if not isinstance(self.weight, nn.UninitializedParameter):
             return
         self._check(encoded)
-        sizes = (self.num_labels, self.channels, encoded.size(1))
-        labels, channels, width = sizes if encoded.dim() == 2 else (0, 0, 0)
-        shapes = (labels + channels, width), (labels, channels), (labels, channels), (channels,)
-        for parameter, shape in zip(self.parameters(), shapes, strict=True):
-            materialize(parameter, shape)
+        if encoded.dim() == 2:
+            labels = self.num_labels
+            channels = self.channels
+            width = encoded.size(1)
+        else:
+            labels = channels = width = 0
+        materialize(self.weight, (labels + channels, width))
+        materialize(self.embedding, (labels, channels))
+        materialize(self.gain, (labels, channels))
+        materialize(self.direction, (channels,))
+        for parameter in self.parameters():
             parameter.requires_grad_(width > 0)
         self.reset_parameters()
 
@@ -66,10 +75,10 @@ class Lift(LazyModuleMixin, nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The states and direct logits of all labels, or of each row's `candidates [B, K]`."""
         self._check(encoded)
-        if encoded.dim() == 3 and candidates is None:
+        if encoded.dim() == 3:
+            if candidates is not None:
+                encoded = encoded.take_along_dim(candidates.clamp(min=0)[..., None], dim=1)
             return encoded, None
-        if encoded.dim() == 3 and candidates is not None:
-            return encoded.take_along_dim(candidates.clamp(min=0)[..., None], dim=1), None
 
         if candidates is None:
             direct, summary = (encoded @ self.weight.T).split([self.num_labels, self.channels], 1)
@@ -78,4 +87,5 @@ class Lift(LazyModuleMixin, nn.Module):
             summary = encoded @ self.weight[self.num_labels :].T
         embedding = of_labels(self.embedding, candidates)
         states = torch.addcmul(embedding, summary[:, None], of_labels(self.gain, candidates))
-        return torch.addcmul(states, direct[..., None], self.direction / 4), direct
+        states = torch.addcmul(states, direct[..., None], self.direction / _LOGIT_SCALE)
+        return states, direct

@@ -5,7 +5,6 @@ from torch.nn import functional
 
 
 def binary_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    """Binary cross-entropy, unreduced."""
     return functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
 
 

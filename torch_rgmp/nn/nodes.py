@@ -29,15 +29,12 @@ class Nodes:
         A module that takes `edge_index`, as PyG's own models do, gets the graph's fields by name.
         Any other gets the graph itself.
         """
-        out = None if self.outputs is None or extra else self.outputs.get(module)
-        if out is None:
-            names = inspect.signature(getattr(module, "forward", module)).parameters
-            if "edge_index" in names:
-                out = module(**{n: self.data[n] for n in names if n in self.data}, **extra)
-            else:
-                out = module(self.data, **extra)
-            if self.outputs is not None and not extra:
-                self.outputs[module] = out
+        if self.outputs is None or extra:
+            out = self._on_whole_graph(module, extra)
+        else:
+            if module not in self.outputs:
+                self.outputs[module] = self._on_whole_graph(module, extra)
+            out = self.outputs[module]
         if self.rows is None:
             return out
         if len(out) != self.data.num_nodes:
@@ -46,3 +43,10 @@ class Nodes:
                 f"{self.data.num_nodes} nodes, but gave {len(out)}; pass graphs as a list"
             )
         return out[self.rows]
+
+    def _on_whole_graph(self, module: Callable[..., Tensor], extra: dict[str, Any]) -> Tensor:
+        names = inspect.signature(getattr(module, "forward", module)).parameters
+        if "edge_index" not in names:
+            return module(self.data, **extra)
+        fields = {name: self.data[name] for name in names if name in self.data}
+        return module(**fields, **extra)

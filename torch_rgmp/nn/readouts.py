@@ -18,8 +18,8 @@ class FlatReadout(nn.Linear):
         )
         super().__init__(num_labels * channels, num_labels)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return super().forward(z.flatten(-2))
+    def forward(self, states: Tensor) -> Tensor:
+        return super().forward(states.flatten(-2))
 
 
 class LabelReadout(nn.Module):
@@ -37,7 +37,7 @@ class LabelReadout(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
         nn.init.zeros_(self.bias)
 
-    def forward(self, z: Tensor, candidates: Tensor | None = None) -> Tensor:
-        """With `candidates [B, K]`, `z` has their states, and they get the logits."""
+    def forward(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """With `candidates [B, K]`, `states` is `[B, K, d]` and the logits are `[B, K]`."""
         weight = of_labels(self.weight, candidates)
-        return (z * weight).sum(-1) + of_labels(self.bias, candidates)
+        return (states * weight).sum(-1) + of_labels(self.bias, candidates)

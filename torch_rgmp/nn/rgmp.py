@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from torch_rgmp._utils.checks import check_choice
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn._parameters import Composite, trainable_later
-from torch_rgmp.nn.candidates import checked_candidates, known_of, without_padding
+from torch_rgmp.nn.candidates import as_checked, checked_candidates, known_of, without_padding
 from torch_rgmp.nn.known import KnownEmbedding, as_given
 from torch_rgmp.nn.ldm import LabelDependencyModule
 from torch_rgmp.nn.lift import Lift
 from torch_rgmp.nn.nodes import Nodes
 from torch_rgmp.nn.readouts import FlatReadout, LabelReadout
+
+_READOUTS = {"flat": FlatReadout, "label": LabelReadout}
 
 
 class RGMP(Composite):
@@ -52,12 +54,13 @@ class RGMP(Composite):
         self.encoder = encoder
         self.accepts_sparse = getattr(encoder, "accepts_sparse", False)
         self.ldm = LabelDependencyModule(channels, graph, num_layers, **options)
-        flat = check_choice("readout", readout, ("flat", "label")) == "flat"
-        self.readout = (FlatReadout if flat else LabelReadout)(graph.num_nodes, channels)
+        check_choice("readout", readout, _READOUTS)
+        self.readout = _READOUTS[readout](graph.num_nodes, channels)
         self.known = KnownEmbedding(channels)
         self.lift = Lift(graph.num_nodes, channels)
-        if isinstance(shape := getattr(encoder, "out_shape", None), tuple):
-            self.lift(torch.zeros(1, *shape))
+        out_shape = getattr(encoder, "out_shape", None)
+        if isinstance(out_shape, tuple):
+            self.lift(torch.zeros(1, *out_shape))  # which gives its lazy parameters their shapes
 
     def forward(
         self,
@@ -92,18 +95,19 @@ class RGMP(Composite):
         candidates: Tensor | None = None,
     ) -> Tensor:
         """The rest of `forward`. `edge_weight`, `[E]` or `[B, E]`, scales the graph's edges."""
-        listed: tuple[Tensor, ...] = ()
         if candidates is not None:
             if isinstance(self.readout, FlatReadout):
                 raise ValueError('candidates need readout="label"')
             candidates = checked_candidates(candidates, len(encoded), self.ldm.edges.num_labels)
-            listed = (candidates,)
-        states, direct = self.lift(encoded, *listed)
+        states, direct = self.lift(encoded, candidates)
         if known is not None:
             known = known_of(known, candidates)
             states = self.known(states, known)
-        states = self.ldm(states, edge_weight, candidates=candidates)
-        logits = self.readout(states, *listed)
+        states = self.ldm(states, edge_weight, candidates=as_checked(candidates))
+        if candidates is None:
+            logits = self.readout(states)
+        else:
+            logits = self.readout(states, candidates)
         if direct is not None:
             logits = logits + direct
         if known is None and self.training:

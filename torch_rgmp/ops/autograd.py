@@ -35,7 +35,13 @@ def in_plain_memory(*values: Any) -> bool:
     """Whether a kernel may use these tensors' addresses, with nothing watching to miss it."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return False
-    return all(type(v) in (Tensor, nn.Parameter) for v in values if isinstance(v, Tensor))
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    return all(type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
+
+
+def runs_plainly(*values: Any) -> bool:
+    """Whether operations on these tensors just run, with nothing to trace or transform them."""
+    return in_plain_memory(*values) and not transformed() and not recorded()
 
 
 def needs_standard_backward(grad: Tensor) -> bool:
@@ -51,11 +57,15 @@ def standard_gradients(
     differentiable = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast(grad.device.type, enabled=False):
         # Through views, so that an input that was computed from another is not counted twice.
-        own = [v.view_as(v) if need else v for v, need in zip(inputs, needed, strict=True)]
-        wanted = [value for value, need in zip(own, needed, strict=True) if need]
-        out = function(*own)
-    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=differentiable))
-    return tuple(next(found) if need else None for need in needed)
+        arguments = list(inputs)
+        places = [place for place, is_needed in enumerate(needed) if is_needed]
+        for place in places:
+            arguments[place] = inputs[place].view_as(inputs[place])
+        out = function(*arguments)
+    wanted = [arguments[place] for place in places]
+    gradients = torch.autograd.grad(out, wanted, grad, create_graph=differentiable)
+    by_place = dict(zip(places, gradients, strict=True))
+    return tuple(by_place.get(place) for place in range(len(inputs)))
 
 
 def _contiguous(values: Sequence[Any]) -> list[Any]:
@@ -72,18 +82,25 @@ class KernelFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernels: Any, standard: Callable[..., Tensor], *inputs: Any) -> Tensor:
         out, saved = kernels.forward(*_contiguous(inputs))
-        ctx.save_for_backward(*(v if isinstance(v, Tensor) else None for v in inputs), *saved)
+        # Tensors have to go through `save_for_backward`, and nothing else may.
+        tensors = [value if isinstance(value, Tensor) else None for value in inputs]
+        ctx.save_for_backward(*tensors, *saved)
         ctx.options = [None if isinstance(value, Tensor) else value for value in inputs]
-        ctx.kernels, ctx.standard = kernels, standard
+        ctx.kernels = kernels
+        ctx.standard = standard
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, count = ctx.saved_tensors, len(ctx.options)
-        inputs = [o if t is None else t for t, o in zip(tensors, ctx.options, strict=False)]
+        tensors = ctx.saved_tensors
+        inputs = list(ctx.options)
+        for place in range(len(inputs)):
+            if tensors[place] is not None:
+                inputs[place] = tensors[place]
         if needs_standard_backward(grad) or not in_plain_memory(grad):
-            found = standard_gradients(ctx.standard, inputs, ctx.needs_input_grad[2:], grad)
+            gradients = standard_gradients(ctx.standard, inputs, ctx.needs_input_grad[2:], grad)
         else:
-            saved = _contiguous(tensors[count:])
-            found = ctx.kernels.backward(grad.contiguous(), saved, *_contiguous(inputs))
-        return None, None, *found, *[None] * (count - len(found))
+            saved = _contiguous(tensors[len(inputs) :])
+            gradients = ctx.kernels.backward(grad.contiguous(), saved, *_contiguous(inputs))
+        without_gradient = [None] * (len(inputs) - len(gradients))
+        return None, None, *gradients, *without_gradient  # the first two: `kernels` and `standard`

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules import module as modules
 
-from torch_rgmp.ops.autograd import KernelFunction, in_plain_memory, recorded, transformed
+from torch_rgmp.ops.autograd import KernelFunction, recorded, runs_plainly, transformed
 from torch_rgmp.ops.fused import LANES
 from torch_rgmp.ops.probe import cpu_kernels_work
 
@@ -39,17 +39,22 @@ def without_kernels() -> Iterator[None]:
 
 def on_kernels(*tensors: Tensor | None) -> bool:
     """Whether CPU kernels may take these tensors."""
-    if not in_plain_memory(*tensors) or transformed() or recorded() or not _allowed.get():
+    if not runs_plainly(*tensors) or not _allowed.get():
         return False
-    low = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-    suited = all(t is None or (t.is_cpu and t.dtype in (torch.float32, low)) for t in tensors)
-    return suited and cpu_kernels_work()
+    dtypes = [torch.float32]
+    if torch.is_autocast_enabled("cpu"):
+        dtypes.append(torch.get_autocast_dtype("cpu"))
+    for tensor in tensors:
+        if tensor is not None and not (tensor.is_cpu and tensor.dtype in dtypes):
+            return False
+    return cpu_kernels_work()
 
 
 def without_conversions(x: Tensor) -> AbstractContextManager[Any]:
     """Suspends autocast if `x` is float32 for the kernels, which would round it to no gain."""
-    stays = on_kernels(x) and x.dtype == torch.float32 and torch.is_autocast_enabled("cpu")
-    return torch.autocast("cpu", enabled=False) if stays else nullcontext()
+    if on_kernels(x) and x.dtype == torch.float32 and torch.is_autocast_enabled("cpu"):
+        return torch.autocast("cpu", enabled=False)
+    return nullcontext()
 
 
 def _cpu(name: str) -> ModuleType:
@@ -57,29 +62,45 @@ def _cpu(name: str) -> ModuleType:
 
 
 def _run(name: str, standard: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    wide = [v.float() if isinstance(v, Tensor) and v.is_floating_point() else v for v in inputs]
-    return KernelFunction.apply(_cpu(name), standard, *wide)
+    """`standard(*inputs)` in float32, by the kernels in the file `name` of `ops.cpu`."""
+    return KernelFunction.apply(_cpu(name), standard, *map(_in_float32, inputs))
+
+
+def _in_float32(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.is_floating_point():
+        return value.float()
+    return value
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
     """Dropout. On CPU its mask comes from 16-bit slices of random words, four to a draw."""
     if rate == 0 or not on_kernels(x):
         return functional.dropout(x, rate)
-    words = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    words = x.new_empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     draws = words.view(torch.int16)[: x.numel()].view(x.shape)
-    return x * ((draws >= int(rate * 2**16) - 2**15) / (1 - rate))
+    kept = draws >= int(rate * 2**16) - 2**15
+    return x * (kept / (1 - rate))
 
 
 def _add_norm(
     x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor, eps: float
 ) -> Tensor:
-    x = x if residual is None else x + residual
+    if residual is not None:
+        x = x + residual
     return functional.layer_norm(x, weight.shape, weight, bias, eps)
 
 
-def _masked_norm(x: Tensor, *inputs: Any) -> Tensor:
-    residual, weight, bias, kept, rate, eps = inputs
-    mask = (kept[:, None] >> torch.arange(LANES, device=x.device) & 1).view(x.shape)
+def _masked_norm(
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    kept: Tensor,  # one bit for each element of `x`, in words of `LANES`
+    rate: float,
+    eps: float,
+) -> Tensor:
+    shifted = kept[:, None] >> torch.arange(LANES, device=x.device)
+    mask = (shifted & 1).view(x.shape)
     return _add_norm(x * mask / (1 - rate), residual, weight, bias, eps)
 
 
@@ -88,8 +109,8 @@ def drop_norm(
 ) -> Tensor:
     """`layer_norm(dropout(x) + residual)` over the last dimension."""
     if on_kernels(x, residual, weight, bias) and x.size(-1) % LANES == 0:
-        same = residual is None or residual.shape == x.shape
-        if same and x.shape[-1:] == weight.shape == bias.shape:
+        broadcasts = residual is not None and residual.shape != x.shape
+        if not broadcasts and x.shape[-1:] == weight.shape == bias.shape:
             kept = _cpu("drop_norm").draw_mask(x, rate)
             return _run("drop_norm", _masked_norm, x, residual, weight, bias, kept, rate, eps)
     return _add_norm(dropout(x, rate), residual, weight, bias, eps)
@@ -109,14 +130,21 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
     return out.relu() if relu else out
 
 
+def _suits_linear_kernel(x: Tensor, layer: nn.Linear) -> bool:
+    if not (on_kernels(x) and _is_bare_linear(layer) and on_kernels(layer.weight, layer.bias)):
+        return False
+    d_out, d_in = layer.weight.shape
+    if max(d_out, d_in) > _NARROW or d_out % LANES or d_in % LANES or x.numel() < _MANY:
+        return False
+    return x.size(-1) == d_in and layer.bias.shape == (d_out,)
+
+
 def linear(x: Tensor, layer: nn.Linear, relu: bool = False) -> Tensor:
     """`layer(x)`, then ReLU if asked. A layer with hooks or a wrapper is really called."""
-    if on_kernels(x) and _is_bare_linear(layer) and on_kernels(layer.weight, layer.bias):
-        widths = layer.weight.shape
-        narrow = max(widths) <= _NARROW and not any(width % LANES for width in widths)
-        if narrow and x.numel() >= _MANY and (*layer.bias.shape, x.size(-1)) == widths:
-            return _run("linear", _linear, x, layer.weight, layer.bias, relu)
-    return layer(x).relu() if relu else layer(x)
+    if _suits_linear_kernel(x, layer):
+        return _run("linear", _linear, x, layer.weight, layer.bias, relu)
+    out = layer(x)
+    return out.relu() if relu else out
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -135,9 +163,16 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: fl
 def _attention(
     query: Tensor, key_value: Tensor | None, allowed: Tensor | None, heads: int, scale: float
 ) -> Tensor:
-    parts = query.chunk(3, -1) if key_value is None else (query, *key_value.chunk(2, -1))
-    query, key, value = (split_heads(part, heads) for part in parts)
-    mask = allowed if allowed is None or key_value is None else allowed[:, None, None]
+    mask = allowed
+    if key_value is None:
+        query, key, value = query.chunk(3, -1)
+    else:
+        key, value = key_value.chunk(2, -1)
+        if allowed is not None:
+            mask = allowed[:, None, None]
+    query = split_heads(query, heads)
+    key = split_heads(key, heads)
+    value = split_heads(value, heads)
     # torch's fused attention has neither a forward mode nor a second derivative.
     eager_on_cpu = query.is_cpu and not torch.compiler.is_compiling() and not recorded()
     if transformed() or (eager_on_cpu and torch.is_grad_enabled()):
@@ -154,21 +189,37 @@ def attention(
 
     With no `key_value`, `query` is `[B, L, 3d]` and attends to itself, and `allowed` is `[L, L]`.
     """
-    head = query.size(-1) // (heads if key_value is not None else 3 * heads)
-    options, extra = (allowed, heads, 1 / math.sqrt(head)), -head % LANES
+    head_width = query.size(-1) // heads
+    if key_value is None:
+        head_width //= 3
+    scale = 1 / math.sqrt(head_width)
+    if not _suits_attention_kernel(query, key_value):
+        return _attention(query, key_value, allowed, heads, scale)
+    if head_width % LANES == 0:
+        return _run("attention", _attention, query, key_value, allowed, heads, scale)
+
+    padded_width = math.ceil(head_width / LANES) * LANES
+    if key_value is not None:
+        key_value = _resize_heads(key_value, head_width, padded_width)
+    query = _resize_heads(query, head_width, padded_width)
+    out = _run("attention", _attention, query, key_value, allowed, heads, scale)
+    return _resize_heads(out, padded_width, head_width)
+
+
+def _suits_attention_kernel(query: Tensor, key_value: Tensor | None) -> bool:
+    """Other shapes are left to torch, which broadcasts them or names the fault."""
     if not on_kernels(query, key_value) or query.dim() != 3 or not query.numel():
-        return _attention(query, key_value, *options)
-    if key_value is not None and key_value.shape[::2] != (len(query), 2 * query.size(2)):
-        return _attention(query, key_value, *options)  # which broadcasts, or names the fault
-    if not extra:
-        return _run("attention", _attention, query, key_value, *options)
+        return False
+    if key_value is None:
+        return True
+    batch, _, width = query.shape
+    return key_value.dim() == 3 and key_value.size(0) == batch and key_value.size(2) == 2 * width
 
-    def resized(x: Tensor, old: int, change: int) -> Tensor:
-        return functional.pad(x.unflatten(-1, (-1, old)), (0, change)).flatten(2)
 
-    key_value = None if key_value is None else resized(key_value, head, extra)
-    out = _run("attention", _attention, resized(query, head, extra), key_value, *options)
-    return resized(out, head + extra, -extra)
+def _resize_heads(x: Tensor, width: int, new_width: int) -> Tensor:
+    """`x [B, T, heads * width]`, with each head padded with zeros or cut to `new_width`."""
+    by_head = x.unflatten(-1, (-1, width))
+    return functional.pad(by_head, (0, new_width - width)).flatten(2)
 
 
 def self_attention(qkv: Tensor, heads: int, allowed: Tensor | None = None) -> Tensor:
@@ -184,9 +235,8 @@ def csr_rows(x: Tensor) -> Tensor:
 def _entry_product(
     weight: Tensor, row: Tensor, column: Tensor, values: Tensor, rows: int
 ) -> Tensor:
-    return weight.new_zeros(rows, weight.size(1)).index_add(
-        0, row, weight[column] * values[:, None]
-    )
+    out = weight.new_zeros(rows, weight.size(1))
+    return out.index_add(0, row, weight[column] * values[:, None])
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
@@ -198,7 +248,8 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     if x.requires_grad or transformed():
         return x.to_dense() @ weight
     x = x.to_sparse_csr()
-    column, values = x.col_indices().long(), x.values().to(weight.dtype)
+    column = x.col_indices().long()
+    values = x.values().to(weight.dtype)
     if not x.is_cpu:
         starts = x.crow_indices()[:-1].long()
         return functional.embedding_bag(
@@ -207,5 +258,5 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     if not on_kernels(weight):
         return _entry_product(weight, csr_rows(x), column, values, x.size(0))
     column, order = column.sort(stable=True)
-    entries = csr_rows(x)[order], column, values[order]
-    return _run("sparse_product", _entry_product, weight, *entries, x.size(0))
+    row = csr_rows(x)[order]
+    return _run("sparse_product", _entry_product, weight, row, column, values[order], x.size(0))

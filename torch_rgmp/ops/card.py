@@ -32,7 +32,13 @@ class Card(NamedTuple):
 
 
 #: Triton's interpreter runs on the CPU, and has no limits.
-_INTERPRETER = Card(True, True, True, TILE_SHARED_BYTES)
+_INTERPRETER = Card(
+    nvidia=True,
+    tensor_cores=True,
+    multiplies_from_shared_memory=True,
+    shared_bytes=TILE_SHARED_BYTES,
+)
+_AMD = Card(nvidia=False, tensor_cores=False, multiplies_from_shared_memory=False, shared_bytes=0)
 
 _cards: dict[torch.device, Card] = {}
 
@@ -48,7 +54,7 @@ def _look_up(device: torch.device) -> Card:
     if device.type != "cuda":
         return _INTERPRETER
     if torch.version.hip:
-        return Card(False, False, False, 0)
+        return _AMD
     properties: Any = torch.cuda.get_device_properties(device)
     return Card(
         nvidia=True,

@@ -15,7 +15,10 @@ def _adjacency(x: Tensor, scale: Tensor | None, graph: Routes | Segments, slots:
     if scale is None and isinstance(graph, Segments) and graph.adjacency.size(2):
         return graph.adjacency[0, :, :size, :size].to(x.dtype).flatten(0, 1)
     source, segment = graph.edge_index
-    values = x.new_ones(source.size(0)) if scale is None else scale.to(x.dtype)
+    if scale is None:
+        values = x.new_ones(source.size(0))
+    else:
+        values = scale.to(x.dtype)
     samples = values.shape[:-1]
     flat = x.new_zeros(*samples, (slots * size + 1) * size)  # the extra row takes ignored loops
     flat = flat.index_add(-1, segment * size + source, values)

@@ -18,8 +18,8 @@ def fold(
     """Return `x` and `weights [S + 1, d_in, d_out]` with the relation states folded in.
 
     The slot of relation r and direction k has a matrix M with `x @ M` equal to
-    `compose(x, rel[r]) @ weight[k]`, and the last matrix is the
-    root's. Subtraction is affine, not linear, so it adds a constant channel to `x`.
+    `compose(x, rel[r]) @ weight[k]`, and the last matrix is the root's. Subtraction is affine, not
+    linear, so it adds a constant channel to `x`.
     """
     if composition == "mult":
         folded = rel[:, None, :, None] * weight
@@ -30,7 +30,8 @@ def fold(
     else:
         offset = -(rel[:, None, None, :] @ weight)  # [R, 2, 1, d_out]
         folded = torch.cat([weight.expand(rel.size(0), -1, -1, -1), offset], dim=2)
-        x, root = pad(x, (0, 1), value=1.0), pad(root, (0, 0, 0, 1))
+        x = pad(x, (0, 1), value=1.0)
+        root = pad(root, (0, 0, 0, 1))
     return x, torch.cat([folded.flatten(0, 1), root[None]])
 
 
@@ -52,5 +53,6 @@ def combine(x: Tensor, sums: Sequence[Tensor], weights: Tensor, signs: Sequence[
         elif sign == 0:
             out = out + sums[slot] @ weights[slot]
         else:  # min(0, t) = -max(0, -t); unlike clamp, relu has derivative 0 at 0
-            out = out.add((sums[slot] @ (sign * weights[slot])).relu(), alpha=sign)
+            signed = sums[slot] @ (sign * weights[slot])
+            out = out.add(signed.relu(), alpha=sign)
     return out

@@ -55,32 +55,48 @@ def _kernels(device_type: str) -> ModuleType:
     raise ValueError(f'backend="fused" runs on CPU and CUDA, not {device_type}: use "auto"')
 
 
-def _outputs(x: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    batch, num_nodes, slots, width = x.size(0), x.size(1), weights.size(0) - 1, weights.size(2)
-    gates = x.new_empty((batch, slots, num_nodes, width // 8), dtype=torch.uint8)
-    return x.new_empty((batch, num_nodes, width)), gates
+def _outputs(x: Tensor, weights: Tensor, *unused: Any) -> tuple[Tensor, Tensor]:
+    """Room for the output and the gates."""
+    batch, num_nodes, _ = x.shape
+    slots = weights.size(0) - 1
+    d_out = weights.size(2)
+    out = x.new_empty((batch, num_nodes, d_out))
+    gates = x.new_empty((batch, slots, num_nodes, d_out // 8), dtype=torch.uint8)
+    return out, gates
 
 
 class Direct:
     """The kernels as `KernelFunction` takes them, which skips the operators' cost on the host."""
 
     @staticmethod
-    def forward(x: Tensor, weights: Tensor, *rest: Any) -> tuple[Tensor, list[Tensor]]:
+    def forward(
+        x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
+    ) -> tuple[Tensor, list[Tensor]]:
         out, gates = _outputs(x, weights)
-        _kernels(x.device.type).forward(x, weights, *rest, out, gates)
+        _kernels(x.device.type).forward(x, weights, scale, segments, signs, out, gates)
         return out, [gates]
 
     @staticmethod
-    def backward(grad: Tensor, saved: list[Tensor], *inputs: Any) -> tuple[Tensor, ...]:
-        x, weights, scale, segments, _ = inputs
-        kernels, given = _kernels(x.device.type), (grad, saved[0], x, weights)
-        found = kernels.backward(*given, scale, segments)
+    def backward(
+        grad: Tensor,
+        saved: list[Tensor],
+        x: Tensor,
+        weights: Tensor,
+        scale: Tensor | None,
+        segments: Segments,
+        signs: Sequence[int],
+    ) -> tuple[Tensor, ...]:
+        (gates,) = saved
+        kernels = _kernels(x.device.type)
+        grad_x, grad_weights = kernels.backward(grad, gates, x, weights, scale, segments)
         if scale is None or not scale.requires_grad:
-            return found
-        return *found, kernels.scale_gradient(*given, segments, per_sample(scale))
+            return grad_x, grad_weights
+        grad_scale = kernels.scale_gradient(grad, gates, x, weights, segments, per_sample(scale))
+        return grad_x, grad_weights, grad_scale
 
 
 def _segments(graph: list[Any]) -> Segments:
+    """The reverse of `Segments.tensors`."""
     return Segments(*graph)
 
 
@@ -106,39 +122,58 @@ def _layer_backward(
     weights: Tensor,
     scale: Tensor | None,
     graph: list[Tensor],
-    scale_grad: bool,
+    scale_grad: bool,  # whether `scale` needs a gradient; if not, the third result is empty
 ) -> tuple[Tensor, Tensor, Tensor]:
-    given = grad.contiguous(), gates, x.contiguous(), weights.contiguous()
-    kernels, segments = _kernels(x.device.type), _segments(graph)
+    grad = grad.contiguous()
+    x = x.contiguous()
+    weights = weights.contiguous()
+    segments = _segments(graph)
+    kernels = _kernels(x.device.type)
     grad_scale = x.new_empty(0)
     if scale_grad:
-        grad_scale = kernels.scale_gradient(*given, segments, per_sample(scale))
-    grad_x, grad_weights = kernels.backward(*given, scale, segments)
+        grad_scale = kernels.scale_gradient(grad, gates, x, weights, segments, per_sample(scale))
+    grad_x, grad_weights = kernels.backward(grad, gates, x, weights, scale, segments)
     return grad_x, grad_weights, grad_scale
 
 
 @_layer_backward.register_fake
-def _(grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    scale, scale_grad = rest[0], rest[-1]
-    grad_scale = scale.new_empty(scale.shape) if scale_grad else x.new_empty(0)
+def _fake_layer_backward(
+    grad: Tensor,
+    gates: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    scale: Tensor | None,
+    graph: list[Tensor],
+    scale_grad: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad_scale = x.new_empty(0)
+    if scale_grad and scale is not None:
+        grad_scale = scale.new_empty(scale.shape)
     return x.new_empty(x.shape), weights.new_empty(weights.shape), grad_scale
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1], *inputs[:3], *inputs[3])
-    ctx.signs = inputs[4]
-    ctx.mark_non_differentiable(output[1])
+    x, weights, scale, graph, signs = inputs
+    _, gates = output
+    ctx.save_for_backward(gates, x, weights, scale, *graph)
+    ctx.signs = signs
+    ctx.mark_non_differentiable(gates)
 
 
-def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Any, ...]:
+def _backward(ctx: Any, grad: Tensor, grad_gates: None) -> tuple[Any, ...]:
     gates, x, weights, scale, *graph = ctx.saved_tensors
-    needed = ctx.needs_input_grad[:3]
+    x_needed, weights_needed, scale_needed, *_ = ctx.needs_input_grad
     if needs_standard_backward(grad):
-        inputs = x, weights, scale, _segments(graph), ctx.signs
-        found = standard_gradients(standard, inputs, [*needed, False, False], grad)[:3]
+        inputs = (x, weights, scale, _segments(graph), ctx.signs)
+        needed = (x_needed, weights_needed, scale_needed, False, False)
+        grad_x, grad_weights, grad_scale, _, _ = standard_gradients(standard, inputs, needed, grad)
     else:
-        found = _layer_backward(grad, gates, x, weights, scale, graph, needed[2])
-    return *found[:2], found[2] if needed[2] else None, [None] * len(graph), None
+        grad_x, grad_weights, grad_scale = _layer_backward(
+            grad, gates, x, weights, scale, graph, scale_needed
+        )
+    if not scale_needed:
+        grad_scale = None
+    return grad_x, grad_weights, grad_scale, [None] * len(graph), None
 
 
 _layer.register_fake(_outputs)
@@ -146,7 +181,10 @@ _layer.register_autograd(_backward, setup_context=_save)
 
 
 def working_dtype(x: Tensor) -> torch.dtype:
-    return x.dtype if x.is_cuda else torch.promote_types(x.dtype, torch.float32)
+    """The type that the kernels take `x` in. Those on CPU know no half precision."""
+    if x.is_cuda:
+        return x.dtype
+    return torch.promote_types(x.dtype, torch.float32)
 
 
 def kernel_calls(signs: Sequence[Sign]) -> list[tuple[int, tuple[int, ...]]]:
@@ -173,31 +211,42 @@ def fused(
     """The layer for `x [B, L, d_in]`."""
     calls = kernel_calls(signs)
     if not any(callable(sign) for sign in signs):
-        return _on_kernels(x, weights, scale, segments, calls[0][1])
+        _, all_signs = calls[0]
+        return _on_kernels(x, weights, scale, segments, all_signs)
 
     out = x @ weights[-1]
     for first, call_signs in calls:
         stop = first + len(call_signs)
-        without_root = pad(weights[first:stop], (0, 0, 0, 0, 0, 1))
+        without_root = pad(weights[first:stop], (0, 0, 0, 0, 0, 1))  # zeros take its place
         part = select_slots(segments, first, stop, x.size(1))
         total = _on_kernels(x, without_root, scale, part, call_signs)
-        function = signs[first]
-        out = out + (activated(function, total) if callable(function) else total)
+        activation = signs[first]
+        if callable(activation):
+            total = activated(activation, total)
+        out = out + total
     return out
 
 
 def _on_kernels(
     x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, signs: Sequence[int]
 ) -> Tensor:
-    result, width, work = x.dtype, weights.size(2), working_dtype(x)
-    extra_in, extra_out = -x.size(2) % LANES, -width % LANES
+    """One call of the kernels, with the widths and the types brought to what they take."""
+    out_dtype = x.dtype
+    d_out = weights.size(2)
+    extra_in = -x.size(2) % LANES
+    extra_out = -d_out % LANES
     if extra_in or extra_out:
-        x, weights = pad(x, (0, extra_in)), pad(weights, (0, extra_out, 0, extra_in))
+        x = pad(x, (0, extra_in))
+        weights = pad(weights, (0, extra_out, 0, extra_in))
     if scale is not None:
-        scale = scale.to(torch.promote_types(result, torch.float32)).contiguous()
-    inputs = x.to(work), weights.to(work), scale
-    if in_plain_memory(*inputs):
-        out = KernelFunction.apply(Direct, standard, *inputs, segments, signs)
+        scale = scale.to(torch.promote_types(out_dtype, torch.float32)).contiguous()
+    x = x.to(working_dtype(x))
+    weights = weights.to(x.dtype)
+
+    if in_plain_memory(x, weights, scale):
+        out = KernelFunction.apply(Direct, standard, x, weights, scale, segments, signs)
     else:
-        out, _ = _layer(*inputs, segments.tensors(), signs)
-    return (out[..., :width] if extra_out else out).to(result)
+        out, _ = _layer(x, weights, scale, segments.tensors(), signs)
+    if extra_out:
+        out = out[..., :d_out]
+    return out.to(out_dtype)

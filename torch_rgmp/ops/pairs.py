@@ -30,11 +30,13 @@ def build_pairs(segments: Segments, layout: Layout) -> Pairs:
     size = max(1, layout.num_nodes)
     source, segment = segments.edge_index
     edge = torch.nonzero(segment < layout.slots * size)[:, 0]
-    key, order = (segment[edge] % size * size + source[edge]).sort(stable=True)
+    target = segment[edge] % size
+    key, order = (target * size + source[edge]).sort(stable=True)
     edge = edge[order]
     repeats = 1
     if len(key):
-        repeats = int(key.unique_consecutive(return_counts=True)[1].max())
+        _, counts = key.unique_consecutive(return_counts=True)
+        repeats = int(counts.max())
     first_keys = torch.arange(layout.num_nodes + 1, device=key.device) * size
     return Pairs(
         key=pad(key, (0, repeats), value=_NO_KEY),

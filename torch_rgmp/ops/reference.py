@@ -36,9 +36,12 @@ def reference(
     source, target = edge_index
     scale = x.new_ones(len(source)) if edge_weight is None else edge_weight
     out = x @ root
-    sides = [target > source, target < source] if len(weight) == 2 else [target >= 0]
+    if len(weight) == 2:
+        directions = [target > source, target < source]
+    else:
+        directions = [torch.ones_like(target, dtype=torch.bool)]
     for relation, activation in enumerate(activations):
-        for direction, oriented in enumerate(sides):
+        for direction, oriented in enumerate(directions):
             chosen = oriented & (edge_type == relation)
             adjacency = x.new_zeros(num_nodes, num_nodes).index_put(
                 (target[chosen], source[chosen]), scale[chosen], accumulate=True

@@ -64,12 +64,24 @@ def route(
     edge_index: Tensor, edge_type: Tensor | None, layout: Layout, n_id: Tensor | None
 ) -> Routes:
     """Give each edge its segment. `n_id [2, L]` ranks the nodes as sources and as targets."""
-    size, end = layout.num_nodes, layout.slots * layout.num_nodes
-    source, target = bounded(edge_index[0], size), bounded(edge_index[1], size)
-    relation = 0 if edge_type is None else bounded(edge_type, layout.relations)
-    segment = relation * (layout.directions * size) + target
+    num_nodes = layout.num_nodes
+    num_segments = layout.slots * num_nodes
+    source = bounded(edge_index[0], num_nodes)
+    target = bounded(edge_index[1], num_nodes)
+    relation: Tensor | int = 0
+    if edge_type is not None:
+        relation = bounded(edge_type, layout.relations)
+    segment = relation * (layout.directions * num_nodes) + target
+
     if layout.directions == 2:
-        sender, receiver = (source, target) if n_id is None else (n_id[0][source], n_id[1][target])
-        segment = torch.where(sender == receiver, end, segment + (receiver < sender) * size)
-    sizes = segment.new_zeros(end + 1).index_add(0, segment, torch.ones_like(segment))
+        source_rank = source
+        target_rank = target
+        if n_id is not None:
+            source_rank = n_id[0][source]
+            target_rank = n_id[1][target]
+        direction = target_rank < source_rank
+        is_loop = source_rank == target_rank
+        segment = torch.where(is_loop, num_segments, segment + direction * num_nodes)
+
+    sizes = segment.new_zeros(num_segments + 1).index_add(0, segment, torch.ones_like(segment))
     return Routes(torch.stack([source, segment]), sizes[segment])

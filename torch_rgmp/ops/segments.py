@@ -17,6 +17,11 @@ _MOST_CELLS = 1 << 24  # of the adjacency matrices on one side: 2,048 labels wit
 # throughput, not a measurement.
 _CROWDED_ABOVE = 0.25
 
+# How many cells of a matrix an H100 multiplies in the time that it walks one segment, or one edge.
+# These are estimates of the same kind; the GPU report prints where the kernels really cross.
+_CELLS_PER_SEGMENT = 420
+_CELLS_PER_EDGE = 100
+
 
 class Segments(NamedTuple):
     """Edges grouped by slot and node: segment `slot * L + node`.
@@ -43,7 +48,6 @@ class Segments(NamedTuple):
 
     @property
     def num_edges(self) -> int:
-        """E."""
         return self.degree.size(0)
 
     def is_crowded(self, num_nodes: int) -> bool:
@@ -51,39 +55,23 @@ class Segments(NamedTuple):
         return self.num_edges > _CROWDED_ABOVE * num_nodes**2
 
     def tensors(self) -> list[Tensor]:
-        """The fields that an operator can take."""
-        return list(self[:-2])
+        """The fields that an operator can take. They come first, so they make a `Segments` too."""
+        return [field for field in self if isinstance(field, Tensor)]
 
 
 def padded_size(layout: Layout, num_edges: int) -> int:
-    """P: the size of the adjacency matrices, if products with them might beat walking the edges.
-
-    The bound is an estimate for an H100, from tensor-core against memory throughput; the GPU
-    report prints where the kernels really cross.
-    """
-    size = layout.num_nodes
-    quicker = layout.slots * size * size <= 420 * layout.slots * size + 100 * num_edges
-    return whole_tiles(size) if quicker and layout.slots * size * size <= _MOST_CELLS else 0
+    """P: the size of the adjacency matrices, if products with them might beat walking the edges."""
+    num_segments = layout.slots * layout.num_nodes
+    num_cells = num_segments * layout.num_nodes
+    cost_of_walking = _CELLS_PER_SEGMENT * num_segments + _CELLS_PER_EDGE * num_edges
+    if num_cells <= cost_of_walking and num_cells <= _MOST_CELLS:
+        return whole_tiles(layout.num_nodes)
+    return 0
 
 
 def whole_tiles(size: int) -> int:
     """`size` rounded up to a multiple of `TILE`."""
     return (size + TILE - 1) // TILE * TILE
-
-
-def _matrices(slot: Tensor, ends: Tensor, slots: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """`adjacency`, `cells` and `spans`, from each edge's `ends [2, E]`: target, then source."""
-    end = slots * size * size
-    cells = ((slot * size + ends) * size + ends.flip(0)).clamp(max=end)[:, : len(slot) * bool(size)]
-    counts = cells.new_zeros(2, end + 1, dtype=torch.int32)
-    counts = counts.scatter_add_(1, cells, torch.ones_like(cells, dtype=torch.int32))[:, :-1]
-    small = not counts.numel() or int(counts.max()) <= torch.iinfo(torch.int8).max
-    adjacency = counts.reshape(2, slots, size, size).to(torch.int8 if small else torch.int32)
-    tiles = size // TILE
-    used = adjacency.reshape(2, slots, tiles, TILE, tiles, TILE).any(5).any(3)
-    before, after = ((side.cumsum(3) == 0).sum(3) for side in (used, used.flip(3)))
-    spans = TILE * torch.stack([before, tiles - after], dim=3)
-    return adjacency.contiguous(), cells.contiguous(), spans.int()
 
 
 def build_segments(
@@ -95,27 +83,78 @@ def build_segments(
 ) -> Segments:
     """Check the edges and sort them. `padded` overrides `padded_size`."""
     check_shapes(edge_index, edge_type)
-    size, slots = layout.num_nodes, layout.slots
-    check_range("edge_index", edge_index, size, "nodes")
+    num_nodes = layout.num_nodes
+    check_range("edge_index", edge_index, num_nodes, "nodes")
     if edge_type is not None:
         check_range("edge_type", edge_type, layout.relations, "relations")
-    routes, other = route(edge_index, edge_type, layout, n_id), edge_index.long().contiguous()
-    slot, ends = routes.edge_index[1] // max(1, size), other.flip(0)
-    segment = (slot * size + ends).clamp(max=slots * size)
-    order = (segment * size + other).argsort(dim=1, stable=True)
-    sizes = torch.stack([torch.bincount(row, minlength=slots * size + 1) for row in segment])
-    runs = segment.gather(1, order)[:, : len(slot) // CHUNK * CHUNK].unflatten(1, (-1, CHUNK))
-    whole = (runs[..., 0] == runs[..., -1]) & (runs[..., 0] < slots * size)
+    routes = route(edge_index, edge_type, layout, n_id)
+    slot = routes.edge_index[1] // max(1, num_nodes)
+
+    # From here on, the first dimension is the side.
+    neighbour = edge_index.long().contiguous()
+    node = neighbour.flip(0)
+    num_segments = layout.slots * num_nodes
+    segment = (slot * num_nodes + node).clamp(max=num_segments)
+    order = (segment * num_nodes + neighbour).argsort(dim=1, stable=True)
+    sizes = torch.stack([torch.bincount(side, minlength=num_segments + 1) for side in segment])
+
+    if padded is None:
+        padded = padded_size(layout, len(slot))
+    cells = _cells(slot, node, neighbour, layout.slots, padded)
+    adjacency = _adjacency(cells, layout.slots, padded)
+    shared = no_shared_sums(edge_index.device)
     return Segments(
-        sizes.cumsum(1) - sizes,
-        other.gather(1, order).int(),
-        order,
-        *routes,
-        torch.where(whole, runs[..., 0] // max(1, size), -1).int(),
-        *_matrices(slot, ends, slots, padded_size(layout, len(slot)) if padded is None else padded),
-        *no_shared_sums(edge_index.device),
-        layout,
+        ptr=sizes.cumsum(1) - sizes,
+        neighbour=neighbour.gather(1, order).int(),
+        order=order,
+        edge_index=routes.edge_index,
+        degree=routes.degree,
+        chunks=_chunks(segment.gather(1, order), layout),
+        adjacency=adjacency,
+        cells=cells,
+        spans=_spans(adjacency),
+        shared_ptr=shared.ptr,
+        shared_neighbour=shared.neighbour,
+        shared_parent=shared.parent,
+        layout=layout,
     )
+
+
+def _chunks(segment: Tensor, layout: Layout) -> Tensor:
+    """`Segments.chunks`, from the sorted edges' `segment [2, E]`."""
+    in_whole_runs = segment.size(1) // CHUNK * CHUNK
+    runs = segment[:, :in_whole_runs].unflatten(1, (-1, CHUNK))
+    first = runs[..., 0]
+    within_segment = (first == runs[..., -1]) & (first < layout.slots * layout.num_nodes)
+    return torch.where(within_segment, first // max(1, layout.num_nodes), -1).int()
+
+
+def _cells(slot: Tensor, node: Tensor, neighbour: Tensor, slots: int, padded: int) -> Tensor:
+    """`Segments.cells`, from the edges' `slot [E]` and their two ends `[2, E]` on each side."""
+    if padded == 0:
+        return node.new_empty(2, 0)
+    cells = (slot * padded + node) * padded + neighbour
+    return cells.clamp(max=slots * padded * padded).contiguous()
+
+
+def _adjacency(cells: Tensor, slots: int, padded: int) -> Tensor:
+    """`Segments.adjacency`, with a byte for each count if that is enough."""
+    counts = cells.new_zeros(2, slots * padded * padded + 1, dtype=torch.int32)
+    counts.scatter_add_(1, cells, torch.ones_like(cells, dtype=torch.int32))
+    adjacency = counts[:, :-1].reshape(2, slots, padded, padded)  # the last took the loops
+    if padded == 0 or int(adjacency.max()) <= torch.iinfo(torch.int8).max:
+        adjacency = adjacency.to(torch.int8)
+    return adjacency.contiguous()
+
+
+def _spans(adjacency: Tensor) -> Tensor:
+    """`Segments.spans`, which let a product skip the empty tiles at both ends of its rows."""
+    _, slots, padded, _ = adjacency.shape
+    tiles = padded // TILE
+    used = adjacency.reshape(2, slots, tiles, TILE, tiles, TILE).any(5).any(3)
+    empty_before = (used.cumsum(3) == 0).sum(3)
+    empty_after = (used.flip(3).cumsum(3) == 0).sum(3)
+    return TILE * torch.stack([empty_before, tiles - empty_after], dim=3).int()
 
 
 def sparse_segments(
@@ -128,13 +167,22 @@ def sparse_segments(
     layout: Layout,
 ) -> Segments:
     """Edges that are sorted already, without what only the CUDA kernels read."""
-    chunks = neighbour.new_empty(2, 0)
-    adjacency = neighbour.new_empty(2, layout.slots, 0, 0, dtype=torch.int8)
-    cells = order.new_empty(2, 0)
-    spans = neighbour.new_empty(2, layout.slots, 0, 2)
-    on_cuda = (chunks, adjacency, cells, spans)
     shared = no_shared_sums(ptr.device)
-    return Segments(ptr, neighbour, order, edge_index, degree, *on_cuda, *shared, layout)
+    return Segments(
+        ptr=ptr,
+        neighbour=neighbour,
+        order=order,
+        edge_index=edge_index,
+        degree=degree,
+        chunks=neighbour.new_empty(2, 0),
+        adjacency=neighbour.new_empty(2, layout.slots, 0, 0, dtype=torch.int8),
+        cells=order.new_empty(2, 0),
+        spans=neighbour.new_empty(2, layout.slots, 0, 2),
+        shared_ptr=shared.ptr,
+        shared_neighbour=shared.neighbour,
+        shared_parent=shared.parent,
+        layout=layout,
+    )
 
 
 def with_shared_sums(segments: Segments, layout: Layout) -> Segments:

@@ -14,6 +14,7 @@ from torch import Tensor
 _LEAST_SHARED_EDGES = 12  # fewer do not repay storing their sum and reading it back
 _LEAST_MEAN_DEGREE = 12  # sparser graphs have too little to share
 _MOST_NODES = 2048  # the search multiplies L by L matrices, so its cost grows as L cubed
+_NEARLY_BEST = 0.8  # the share of its greatest overlap for which a row takes another partner
 
 
 class SharedSums(NamedTuple):
@@ -36,8 +37,8 @@ def no_shared_sums(device: torch.device) -> SharedSums:
 
 def find_shared_sums(ptr: Tensor, neighbour: Tensor, slots: int, num_nodes: int) -> SharedSums:
     """The shared sums of a `Segments`' `ptr [2, S * L + 1]` and `neighbour [2, E]`, if they pay."""
-    dense = neighbour.size(1) >= _LEAST_MEAN_DEGREE * slots * num_nodes > 0
-    if not dense or num_nodes > _MOST_NODES or not ptr.is_cpu:
+    is_dense = neighbour.size(1) >= _LEAST_MEAN_DEGREE * slots * num_nodes
+    if not (is_dense and 0 < num_nodes <= _MOST_NODES and ptr.is_cpu):
         return no_shared_sums(ptr.device)
     starts = np.zeros((2, slots, 2 * num_nodes + 1), np.int64)
     remaining = np.zeros(neighbour.shape, np.int32)
@@ -98,7 +99,7 @@ def _closest_pairs(hears: np.ndarray) -> list[tuple[int, int]]:
     for first in np.argsort(-best_overlap, kind="stable"):
         second = overlap[first].argmax()
         # A row whose closest partners are taken waits for their parents, in the next round.
-        if overlap[first, second] >= max(_LEAST_SHARED_EDGES, 0.8 * best_overlap[first]):
+        if overlap[first, second] >= max(_LEAST_SHARED_EDGES, _NEARLY_BEST * best_overlap[first]):
             pairs.append((int(first), int(second)))
             overlap[[first, second]] = 0
             overlap[:, [first, second]] = 0

@@ -17,7 +17,7 @@ from torch_rgmp.ops.fold import Sign, combine
 from torch_rgmp.ops.routes import per_sample
 from torch_rgmp.ops.segments import Segments
 
-_GATHER_ELEMENTS = 1 << 22
+_GATHER_ELEMENTS = 1 << 22  # the most that `_edge_dots` copies at a time
 
 
 def csr_tensor(ptr: Tensor, column: Tensor, values: Tensor, width: int) -> Tensor:
@@ -72,26 +72,43 @@ def _edge_dots(
     target = torch.repeat_interleave(starts.diff())
     dots = x.new_zeros(copies, order.size(1))
     step = max(1, _GATHER_ELEMENTS // max(1, copies * width))
-    for at, u, v in zip(edges.split(step), target.split(step), source.split(step), strict=True):
-        dots[:, at] = (grad[:, u] * x[:, v]).sum(2)
+    for first in range(0, len(edges), step):
+        part = slice(first, first + step)
+        dots[:, edges[part]] = (grad[:, target[part]] * x[:, source[part]]).sum(2)
     return dots
 
 
+@_spmm.register_fake
+def _fake_spmm(x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x)
+
+
+@_edge_dots.register_fake
+def _fake_edge_dots(
+    grad: Tensor, x: Tensor, ptr: Tensor, neighbour: Tensor, order: Tensor, slot: int
+) -> Tensor:
+    return x.new_empty(x.size(0), order.size(1))
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.slot, ctx.side = inputs[5:]
+    x, scale, ptr, neighbour, order, slot, side = inputs
+    ctx.save_for_backward(x, scale, ptr, neighbour, order)
+    ctx.slot = slot
+    ctx.side = side
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, scale, *csr = ctx.saved_tensors
     grad_x = _spmm(grad.contiguous(), scale, *csr, ctx.slot, 1 - ctx.side)
-    ends = (x, grad) if ctx.side else (grad, x)
-    grad_scale = _edge_dots(*ends, *csr, ctx.slot) if ctx.needs_input_grad[1] else None
+    if not ctx.needs_input_grad[1]:
+        grad_scale = None
+    elif ctx.side == 0:
+        grad_scale = _edge_dots(grad, x, *csr, ctx.slot)
+    else:  # the product ran against the edges, so `x` is at their targets
+        grad_scale = _edge_dots(x, grad, *csr, ctx.slot)
     return grad_x, grad_scale, None, None, None, None, None
 
 
-_spmm.register_fake(lambda x, *_: torch.empty_like(x))
-_edge_dots.register_fake(lambda _, x, ptr, ends, order, slot: x.new_empty(x.size(0), order.size(1)))
 _spmm.register_autograd(_backward, setup_context=_save)
 
 
@@ -121,7 +138,9 @@ def sparse(
 ) -> Tensor:
     """The layer for `x [B, L, d_in]`."""
     separate = per_sample(scale)
-    states = (x if separate else x.transpose(0, 1)).contiguous()
+    if not separate:
+        x = x.transpose(0, 1)  # [L, B, d]: one product serves the whole batch
+    states = x.contiguous()
     copies = states.to(torch.promote_types(x.dtype, torch.float32))
     if scale is None:
         scale = copies.new_ones(segments.num_edges)
@@ -138,4 +157,6 @@ def sparse(
             total = _spmm(copies, scale, segments.ptr, segments.neighbour, segments.order, slot, 0)
         sums.append(total.view(states.shape).to(x.dtype))
     out = combine(states, sums, weights, signs)
-    return out if separate else out.transpose(0, 1).contiguous()
+    if not separate:
+        out = out.transpose(0, 1).contiguous()
+    return out

@@ -49,17 +49,17 @@ class Joined(NamedTuple):
 
 
 class Complete(NamedTuple):
-    """Every pair of K nodes in every slot. The other fields are `[B, K, K, repeats]`."""
+    """Every pair of K nodes in every slot. Its methods are as those of `Joined`."""
 
     segments: Segments
-    edge: Tensor  # an edge of the whole graph, if one was found
-    slot: Tensor  # its slot, or S if none was
+    edge: Tensor  # [B, K, K, repeats], an edge of the whole graph, if one was found
+    slot: Tensor  # [B, K, K, repeats], its slot, or S if none was
 
     def states(self, x: Tensor) -> Tensor:
         return x
 
     def pick(self, weight: Tensor) -> Tensor:
-        if weight.size(-1) == 0:
+        if weight.size(-1) == 0:  # pairs without an edge still read entry 0
             weight = pad(weight, (0, 1))
         if weight.dim() == 1:
             return weight[self.edge]
@@ -67,7 +67,9 @@ class Complete(NamedTuple):
 
     def edge_weight(self, picked: Tensor | None, mean: bool, dtype: torch.dtype) -> Tensor:
         counts = self._by_slot(torch.ones_like(self.slot, dtype=dtype))
-        weight = counts if picked is None else self._by_slot(picked.to(dtype))
+        weight = counts
+        if picked is not None:
+            weight = self._by_slot(picked.to(dtype))
         if mean:  # the layer divides by K, and it should be the number of edges that exist
             weight = weight * counts.size(3) / counts.sum(3, keepdim=True).clamp(min=1)
         return weight.flatten(1)
@@ -83,8 +85,8 @@ class Complete(NamedTuple):
 def joined_on_cpu(pairs: Pairs, candidates: Tensor, layout: Layout) -> Joined:
     """The subgraphs of `candidates [B, K]`, found by our kernel. `layout` is the whole graph's."""
     batch, size = candidates.shape
-    found = import_module("torch_rgmp.ops.cpu.subgraphs").find(pairs, candidates, layout.slots)
-    *sorted_edges, edge = found
+    kernels = import_module("torch_rgmp.ops.cpu.subgraphs")  # numba loads on first use
+    *sorted_edges, edge = kernels.find(pairs, candidates, layout.slots)
     segments = sparse_segments(*sorted_edges, layout=layout._replace(num_nodes=batch * size))
     return Joined(segments._replace(block=size), edge)
 

@@ -7,7 +7,7 @@ and sum. The loops over exponentials prefetch the next sample, `pace` entries a 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,7 +30,29 @@ from torch_rgmp.ops.cpu.simd import (
 )
 
 _LOG2_E = math.log2(math.e)
-_BUFFERS = 9
+_BUFFERS = 9  # that each piece works in
+
+
+class _Inputs(NamedTuple):
+    """What both passes read. Tensors reach them as pointers."""
+
+    query: Any  # [B, L, q_stride], whose rows start with the queries
+    key_value: Any  # [B, T, kv_stride], whose rows end with the keys and the values
+    real: Any  # [B, T], 0 at padding
+    bias: Any  # [L / LANES, T, LANES], added to the scores if `masked`
+    masked: bool
+    scale: float
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    queries: int  # L
+    tokens: int  # T
+    width: int  # d, of all heads together
+    heads: int
+    q_stride: int
+    kv_stride: int
+    room: int  # entries of each buffer
 
 
 @helper
@@ -40,46 +62,63 @@ def _to_lanes(
     """Fill `block [LANES, head]` with `count` rows times `by`, and `lanes` with its transpose."""
     for j in range(0, head, LANES):
         for i in range(LANES):
-            value = load(rows + (i * stride + j)) * by if i < count else splat(rows, 0)
+            if i < count:
+                value = load(rows + (i * stride + j)) * by
+            else:
+                value = splat(rows, 0)
             store(block + (i * head + j), value)
         transpose(lanes + j * LANES, LANES, block + j, head)
 
 
 @helper
-def _pack(keys: Any, values: Any, source: Any, real: Any, sizes: Any) -> int:
+def _pack(keys: Any, values: Any, source: Any, real: Any, head: int, sizes: _Sizes) -> int:
     """Copy one head's real keys and values next to each other, and return their number."""
-    tokens, stride, width, head = sizes
     count = 0
-    for token in range(tokens):
+    for token in range(sizes.tokens):
         if real[token]:
+            key = source + token * sizes.kv_stride
+            value = key + sizes.width
             for j in range(0, head, LANES):
-                store(keys + (count * head + j), load(source + (token * stride + j)))
-                store(values + (count * head + j), load(source + (token * stride + width + j)))
+                store(keys + (count * head + j), load(key + j))
+                store(values + (count * head + j), load(value + j))
             count += 1
     return count
 
 
-def _forward(piece: int, pieces: int, args: Any) -> None:
-    query, key_value, real, bias, out, softmax, scratch = args[0][:7]
-    batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][7:]
-    head, keys = width // heads, scratch + piece * _BUFFERS * room
-    values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
-    nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
+def _forward(piece: int, pieces: int, pointer: Any) -> None:
+    out, softmax, scratch, inputs, sizes = pointer[0]
+    query, key_value, real, bias, masked, scale = inputs
+    batch, queries, tokens, width, heads, q_stride, kv_stride, room = sizes
+    head = width // heads  # the width of one
+    padded_queries = (queries + LANES - 1) // LANES * LANES
+    keys = scratch + piece * _BUFFERS * room  # [T, head]
+    values = keys + room  # [T, head]
+    lanes = values + room  # [head, LANES]
+    block = lanes + room  # [LANES, head]
+    scores = block + room  # [T, LANES]
+    nowhere = (keys, keys)  # for `matmul` to prefetch
+    pace = LANES * q_stride // (heads * tokens) + 1
+    to_scores = (LANES, LANES if masked else ZERO, head, 1, LANES)
+    to_queries = (head, ZERO, 1, LANES, head)
+
     first_task, last_task = share(batch * heads, piece, pieces)
     for task in range(first_task, last_task):
-        sample, column = task // heads, task % heads * head
-        source = key_value + ((sample * tokens + 1) * kv_stride - 2 * width + column)
-        seen = _pack(keys, values, source, real + sample * tokens, (tokens, kv_stride, width, head))
-        ahead = ((sample + 1) * heads + task % heads) * size * q_stride // heads
-        for first in range(0, size, LANES):
-            count, row = smaller(LANES, size - first), sample * size + first
+        sample = task // heads
+        column = task % heads * head
+        first_key = (sample * tokens + 1) * kv_stride - 2 * width + column
+        seen = _pack(keys, values, key_value + first_key, real + sample * tokens, head, sizes)
+        ahead = (task + heads) * queries * q_stride // heads
+
+        for first in range(0, queries, LANES):
+            count = smaller(LANES, queries - first)
+            row = sample * queries + first
             rows = query + (row * q_stride + column)
             _to_lanes(lanes, block, rows, q_stride, count, head, scale * _LOG2_E)
-            strides = (LANES, LANES if masked else ZERO, head, 1, LANES)
-            matmul(
-                scores, bias + first * tokens, keys, lanes, (seen, LANES, head), strides, nowhere
-            )
-            top, sums = splat(scores, -1e38), splat(scores, 1e-30)  # so that no keys give 0
+            mask = bias + first * tokens
+            matmul(scores, mask, keys, lanes, (seen, LANES, head), to_scores, nowhere)
+
+            top = splat(scores, -1e38)
+            sums = splat(scores, 1e-30)  # so that a query without keys gives 0
             for at in range(0, seen * LANES, LANES):
                 top = maximum(load(scores + at), top)
             for at in range(0, seen * LANES, LANES):
@@ -88,52 +127,56 @@ def _forward(piece: int, pieces: int, args: Any) -> None:
                 weight = exp2(load(scores + at) - top)
                 store(scores + at, weight)
                 sums = sums + weight
-            matmul(
-                block,
-                block,
-                scores,
-                values,
-                (LANES, head, seen),
-                (head, ZERO, 1, LANES, head),
-                nowhere,
-            )
-            store(lanes, splat(sums, 1) / sums)
-            kept = softmax + 2 * (task * ((size + LANES - 1) // LANES) * LANES + first)
-            store(kept, splat(top, 0) - top)
-            store(kept + LANES, load(lanes))
+            matmul(block, block, scores, values, (LANES, head, seen), to_queries, nowhere)
+
+            shifts = softmax + 2 * (task * padded_queries + first)
+            factors = shifts + LANES
+            store(shifts, splat(top, 0) - top)
+            store(factors, splat(sums, 1) / sums)
             for i in range(count):
                 into = out + ((row + i) * width + column)
                 for j in range(0, head, LANES):
-                    store(into + j, load(block + (i * head + j)) * lanes[i])
+                    store(into + j, load(block + (i * head + j)) * factors[i])
 
 
-def _backward(piece: int, pieces: int, args: Any) -> None:
-    grad, query, key_value, real, bias, out, softmax, grad_q, grad_kv, scratch = args[0][:10]
-    batch, size, tokens, width, heads, q_stride, kv_stride, masked, room, scale = args[0][10:]
-    head, keys = width // heads, scratch + piece * _BUFFERS * room
-    values, lanes, block, scores = keys + room, keys + 2 * room, keys + 3 * room, keys + 4 * room
-    slopes, to_keys, to_values, means = (
-        keys + 5 * room,
-        keys + 6 * room,
-        keys + 7 * room,
-        keys + 8 * room,
-    )
-    nowhere, pace = (keys, keys), LANES * q_stride // (heads * tokens) + 1
+def _backward(piece: int, pieces: int, pointer: Any) -> None:
+    grad, out, softmax, grad_query, grad_key_value, scratch, inputs, sizes = pointer[0]
+    query, key_value, real, bias, masked, scale = inputs
+    batch, queries, tokens, width, heads, q_stride, kv_stride, room = sizes
+    head = width // heads
+    padded_queries = (queries + LANES - 1) // LANES * LANES
+    keys = scratch + piece * _BUFFERS * room  # these five are as in `_forward`
+    values = keys + room
+    lanes = values + room
+    block = lanes + room
+    scores = block + room
+    grad_scores = scores + room  # [T, LANES]
+    grad_keys = grad_scores + room  # [T, head]
+    grad_values = grad_keys + room  # [T, head]
+    means = grad_values + room  # [LANES], minus the weighted mean of the weights' gradients
+    nowhere = (keys, keys)
+    pace = LANES * q_stride // (heads * tokens) + 1
+    to_scores = (LANES, LANES if masked else ZERO, head, 1, LANES)
+    to_grad_scores = (LANES, 0, head, 1, LANES)
+    to_queries = (head, ZERO, 1, LANES, head)
+
     first_task, last_task = share(batch * heads, piece, pieces)
     for task in range(first_task, last_task):
-        sample, column = task // heads, task % heads * head
-        offset, flags = (
-            (sample * tokens + 1) * kv_stride - 2 * width + column,
-            real + sample * tokens,
-        )
-        seen = _pack(keys, values, key_value + offset, flags, (tokens, kv_stride, width, head))
+        sample = task // heads
+        column = task % heads * head
+        first_key = (sample * tokens + 1) * kv_stride - 2 * width + column
+        is_real = real + sample * tokens
+        seen = _pack(keys, values, key_value + first_key, is_real, head, sizes)
         by_query = (seen, LANES, head)
-        ahead = ((sample + 1) * heads + task % heads) * size * q_stride // heads
-        for first in range(0, size, LANES):
-            count, row = smaller(LANES, size - first), sample * size + first
-            kept = softmax + 2 * (task * ((size + LANES - 1) // LANES) * LANES + first)
-            adding = head if first else ZERO
-            upstream, result = grad + (row * width + column), out + (row * width + column)
+        ahead = (task + heads) * queries * q_stride // heads
+
+        for first in range(0, queries, LANES):
+            count = smaller(LANES, queries - first)
+            row = sample * queries + first
+
+            # The gradients of the weights, less each query's mean.
+            upstream = grad + (row * width + column)
+            result = out + (row * width + column)
             _to_lanes(lanes, block, upstream, width, count, head, scale)
             store(means, splat(means, 0))
             for i in range(count):
@@ -141,75 +184,79 @@ def _backward(piece: int, pieces: int, args: Any) -> None:
                 for j in range(0, head, LANES):
                     dot = dot + load(block + (i * head + j)) * load(result + (i * width + j))
                 means[i] = -total(dot)
-            matmul(slopes, means, values, lanes, by_query, (LANES, 0, head, 1, LANES), nowhere)
+            matmul(grad_scores, means, values, lanes, by_query, to_grad_scores, nowhere)
+
+            # The weights once more, and with them the gradients of the scores.
             rows = query + (row * q_stride + column)
             _to_lanes(lanes, block, rows, q_stride, count, head, scale * _LOG2_E)
-            strides = (LANES, LANES if masked else ZERO, head, 1, LANES)
-            matmul(scores, bias + first * tokens, keys, lanes, by_query, strides, nowhere)
-            shift, factor = load(kept), load(kept + LANES)
+            matmul(scores, bias + first * tokens, keys, lanes, by_query, to_scores, nowhere)
+            shifts = softmax + 2 * (task * padded_queries + first)
+            shift = load(shifts)
+            factor = load(shifts + LANES)
             for at in range(0, seen * LANES, LANES):
                 prefetch(query + ahead)
-                prefetch(grad_q + ahead)
+                prefetch(grad_query + ahead)
                 ahead += pace
                 weight = exp2(load(scores + at) + shift) * factor
                 store(scores + at, weight)
-                store(slopes + at, weight * load(slopes + at))
+                store(grad_scores + at, weight * load(grad_scores + at))
+
+            # The first queries set the gradients of keys and values, and later ones add to them.
             by_key = (seen, head, count)
-            matmul(
-                to_values,
-                to_values,
-                scores,
-                upstream,
-                by_key,
-                (head, adding, LANES, 1, width),
-                nowhere,
-            )
-            matmul(
-                to_keys, to_keys, slopes, rows, by_key, (head, adding, LANES, 1, q_stride), nowhere
-            )
-            matmul(
-                block,
-                block,
-                slopes,
-                keys,
-                (LANES, head, seen),
-                (head, ZERO, 1, LANES, head),
-                nowhere,
-            )
+            start_row = head if first else ZERO
+            strides = (head, start_row, LANES, 1, width)
+            matmul(grad_values, grad_values, scores, upstream, by_key, strides, nowhere)
+            strides = (head, start_row, LANES, 1, q_stride)
+            matmul(grad_keys, grad_keys, grad_scores, rows, by_key, strides, nowhere)
+            matmul(block, block, grad_scores, keys, (LANES, head, seen), to_queries, nowhere)
             for i in range(count):
-                into = grad_q + ((row + i) * q_stride + column)
+                into = grad_query + ((row + i) * q_stride + column)
                 for j in range(0, head, LANES):
                     store(into + j, load(block + (i * head + j)))
+
+        # The reverse of `_pack`, with zeros at the padding.
         at = 0
         for token in range(tokens):
-            into = grad_kv + (offset + token * kv_stride)
+            into = grad_key_value + (first_key + token * kv_stride)
             for j in range(0, head, LANES):
-                key = value = splat(grad, 0)
-                if flags[token]:
-                    key, value, at = load(to_keys + at), load(to_values + at), at + LANES
-                store(into + j, key)
-                store(into + (width + j), value)
+                grad_key = splat(grad, 0)
+                grad_value = splat(grad, 0)
+                if is_real[token]:
+                    grad_key = load(grad_keys + at)
+                    grad_value = load(grad_values + at)
+                    at += LANES
+                store(into + j, grad_key)
+                store(into + (width + j), grad_value)
 
 
 def _arguments(
     query: Tensor, key_value: Tensor | None, allowed: Tensor | None, heads: int, scale: float
-) -> tuple[tuple[Tensor, ...], Tensor, tuple[Any, ...]]:
-    """The inputs, each piece's buffers and the sizes, as both kernels take them."""
-    source = query if key_value is None else key_value
-    (batch, size, _), tokens = query.shape, source.size(1)
-    width = query.size(2) // 3 if key_value is None else query.size(2)
-    masked = key_value is None and allowed is not None
+) -> tuple[_Inputs, _Sizes]:
+    batch, queries, q_stride = query.shape
+    width = q_stride
+    masked = False
+    if key_value is None:
+        key_value = query
+        width = q_stride // 3
+        masked = allowed is not None
+    _, tokens, kv_stride = key_value.shape
+
     real = query.new_ones(batch, tokens, dtype=torch.uint8)
-    bias = query.new_zeros(-(-size // LANES) * LANES, tokens if masked else 0)
-    if allowed is not None and masked:
-        bias[:size].masked_fill_(~allowed, -math.inf)
-    elif allowed is not None:
-        real.copy_(allowed)
-    bias = bias.unflatten(0, (-1, LANES)).mT.contiguous()  # [query blocks, keys, LANES]
-    pieces = piece_count(3 * batch * size * tokens * width)
-    scratch = query.new_empty(pieces, _BUFFERS, max(tokens + 1, LANES) * width // heads)
-    sizes = batch, size, tokens, width, heads, query.size(2), source.size(2), masked
-    return (query, source, real, bias), scratch, (*sizes, scratch.size(2), scale)
+    bias = query.new_zeros(math.ceil(queries / LANES) * LANES, tokens if masked else 0)
+    if allowed is not None:
+        if masked:
+            bias[:queries].masked_fill_(~allowed, -math.inf)
+        else:
+            real.copy_(allowed)
+    bias = bias.unflatten(0, (-1, LANES)).mT.contiguous()
+
+    room = max(tokens + 1, LANES) * width // heads
+    inputs = _Inputs(query, key_value, real, bias, masked, scale)
+    return inputs, _Sizes(batch, queries, tokens, width, heads, q_stride, kv_stride, room)
+
+
+def _piece_count(sizes: _Sizes) -> int:
+    return piece_count(3 * sizes.batch * sizes.queries * sizes.tokens * sizes.width)
 
 
 def forward(
@@ -219,22 +266,34 @@ def forward(
 
     With no `key_value`, `query` is `[B, L, 3d]` and attends to itself, masked by `allowed [L, L]`.
     """
-    inputs, scratch, sizes = _arguments(query, key_value, allowed, heads, scale)
-    batch, size, _, width = sizes[:4]
-    out = query.new_empty(batch, size, width)
-    softmax = query.new_empty(batch, heads, -(-size // LANES), 2, LANES)
-    launch(_forward, len(scratch), (*inputs, out, softmax, scratch, *sizes))
+    inputs, sizes = _arguments(query, key_value, allowed, heads, scale)
+    pieces = _piece_count(sizes)
+    scratch = query.new_empty(pieces, _BUFFERS, sizes.room)
+    out = query.new_empty(sizes.batch, sizes.queries, sizes.width)
+    # For each query, minus its largest score, and the inverse of its sum of exponentials.
+    softmax = query.new_empty(sizes.batch, heads, math.ceil(sizes.queries / LANES), 2, LANES)
+    launch(_forward, pieces, (out, softmax, scratch, inputs, sizes))
     return out, [out, softmax]
 
 
 def backward(
-    grad: Tensor, saved: list[Tensor], query: Tensor, key_value: Tensor | None, *options: Any
+    grad: Tensor,
+    saved: list[Tensor],
+    query: Tensor,
+    key_value: Tensor | None,
+    allowed: Tensor | None,
+    heads: int,
+    scale: float,
 ) -> tuple[Tensor, Tensor | None]:
     """The gradients of `query` and `key_value`."""
-    inputs, scratch, sizes = _arguments(query, key_value, *options)
+    out, softmax = saved
+    inputs, sizes = _arguments(query, key_value, allowed, heads, scale)
+    pieces = _piece_count(sizes)
+    scratch = query.new_empty(pieces, _BUFFERS, sizes.room)
     grad_query = torch.empty_like(query)
-    grad_source = grad_query if key_value is None else torch.empty_like(key_value)
-    launch(
-        _backward, len(scratch), (grad, *inputs, *saved, grad_query, grad_source, scratch, *sizes)
-    )
-    return grad_query, None if key_value is None else grad_source
+    grad_key_value = grad_query if key_value is None else torch.empty_like(key_value)
+    args = (grad, out, softmax, grad_query, grad_key_value, scratch, inputs, sizes)
+    launch(_backward, pieces, args)
+    if key_value is None:
+        return grad_query, None
+    return grad_query, grad_key_value

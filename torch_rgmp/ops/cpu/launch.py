@@ -39,6 +39,7 @@ _MOST_PIECES_PER_THREAD = 4
 
 _NUMBER_TYPES = {float: types.float64, int: types.int64, bool: types.int64}
 
+_LARGE_BYTES = 32 << 20  # see `allocate`
 _spare: deque[np.ndarray] = deque(maxlen=1)
 
 
@@ -63,7 +64,7 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     encoder took ten times as long as filling it, on every step. One block at most is kept.
     """
     size = math.prod(shape) * dtype.itemsize
-    if size < 1 << 25:
+    if size < _LARGE_BYTES:
         return torch.empty(tuple(shape), dtype=dtype, device="cpu")
     try:
         block = _spare.pop()
@@ -80,6 +81,8 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 @intrinsic
 def _call(typing: Any, address: Any, piece: Any, pieces: Any, args: Any) -> Any:
+    """Run the compiled kernel at `address`."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
@@ -160,7 +163,8 @@ def launch(kernel: Kernel, pieces: int, args: tuple[Any, ...]) -> None:
     which keeps the kernels usable in forked data-loader processes.
     """
     values: list[float] = []
-    function, call = _compiled(kernel, _flatten(args, values))
+    kinds = _flatten(args, values)
+    function, call = _compiled(kernel, kinds)
     layout = "".join(["d" if isinstance(value, float) else "q" for value in values])
     packed = (ctypes.c_int64 * len(values))()
     struct.pack_into(layout, packed, 0, *values)

@@ -96,6 +96,19 @@ def _row_to_fetch(walk: Walk, slots: int, slot: int, node: int, start: int, stop
     return stop + (slot * (stop - start) + node - start - TILE) // slots
 
 
+@helper
+def _add_activated(result: Any, bits: Any, row: Any, target: int, d_out: int, sign: Any) -> None:
+    """Add the activation of `row` to the target's output, and note its gates in `bits`."""
+    signs = splat(row, sign)
+    always_open = 0 if sign else 0xFFFF
+    for j in range(0, d_out, LANES):
+        at = target * d_out + j
+        value = load(row + j)
+        gate = positive(value * signs) | always_open
+        bits[at >> 4] = gate
+        store(result + at, load(result + at) + keep(value, gate))
+
+
 def _forward(piece: int, pieces: int, pointer: Any) -> None:
     x, weights, signs, out, gates, walk, sizes, buffers = pointer[0]
     batch, num_nodes, _, _, slots, parts, _, _ = sizes
@@ -129,8 +142,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
             twins = walk.twins + slot * num_nodes
             bits = gates + (sample * slots + slot) * num_nodes * words
             _clear(bits + start * words, (stop - start) * words)
-            sign = splat(rows, signs[slot])
-            always_open = 0 if signs[slot] else 0xFFFF
+            sign = signs[slot]
             if walk.shared:
                 sum_shared(partials, rows, d_in, walk, slot)
             node = start
@@ -144,13 +156,29 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
                 for i in range(count):
                     target = nodes[i]
                     while target >= 0:
-                        for j in range(0, d_out, LANES):
-                            at = target * d_out + j
-                            value = load(products + (i * d_out + j))
-                            gate = positive(value * sign) | always_open
-                            bits[at >> 4] = gate
-                            store(result + at, load(result + at) + keep(value, gate))
+                        _add_activated(result, bits, products + i * d_out, target, d_out, sign)
                         target = next_twin(twins[target])
+
+
+@helper
+def _hand_to_twins(
+    grad_x: Any, x: Any, grad_row: Any, input_row: Any, twins: Any, source: int, d_in: int
+) -> None:
+    """Add `grad_row` to the gradients of `source` and its twins; sum their states in `input_row`.
+
+    Twins share one sum of gradients, so one product with their summed states serves them all.
+    """
+    for j in range(0, d_in, LANES):
+        at = source * d_in + j
+        store(grad_x + at, load(grad_x + at) + load(grad_row + j))
+        store(input_row + j, load(x + at))
+    twin = next_twin(twins[source])
+    while twin >= 0:
+        for j in range(0, d_in, LANES):
+            at = twin * d_in + j
+            store(grad_x + at, load(grad_x + at) + load(grad_row + j))
+            store(input_row + j, load(input_row + j) + load(x + at))
+        twin = next_twin(twins[twin])
 
 
 def _backward(piece: int, pieces: int, pointer: Any) -> None:
@@ -179,8 +207,11 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
         upstream = args.grad + sample * num_nodes * d_out
         result = args.grad_x + sample * num_nodes * d_in
         scale = walk.scale + sample * walk.scale_stride
-        first_target = start if closed else 0
-        targets = stop - start if closed else num_nodes
+        first_target = 0
+        targets = num_nodes
+        if closed:
+            first_target = start
+            targets = stop - start
         gated = args.gated + (piece * targets - first_target) * d_out
 
         root = args.transposed + slots * matrix_size
@@ -215,22 +246,9 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
                 )
                 ahead = (result + first * d_in, rows + first * d_in)
                 matmul(products, products, sums, matrix, (count, d_in, d_out), to_input, ahead)
-                # Twins share a row of `sums`, so their states add up in one row of `inputs`.
                 for i in range(count):
-                    source = nodes[i]
-                    for j in range(0, d_in, LANES):
-                        at = source * d_in + j
-                        here = i * d_in + j
-                        store(result + at, load(result + at) + load(products + here))
-                        store(inputs + here, load(rows + at))
-                    source = next_twin(twins[source])
-                    while source >= 0:
-                        for j in range(0, d_in, LANES):
-                            at = source * d_in + j
-                            here = i * d_in + j
-                            store(result + at, load(result + at) + load(products + here))
-                            store(inputs + here, load(inputs + here) + load(rows + at))
-                        source = next_twin(twins[source])
+                    grad_row = products + i * d_in
+                    _hand_to_twins(result, rows, grad_row, inputs + i * d_in, twins, nodes[i], d_in)
                 later = _row_to_fetch(walk, slots, slot, node, start, stop)
                 ahead = (upstream + later * d_out, rows + later * d_in)
                 shape = (d_in, d_out, count)
@@ -239,8 +257,8 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
 
 def _edge_dots(piece: int, pieces: int, pointer: Any) -> None:
     """Add up each edge's message, dotted with its target's gated gradient."""
-    grad, gates, x, weights, ptr, neighbour, all_dots, all_messages, sizes = pointer[0][:9]
-    num_edges, separate = pointer[0][9:]
+    grad, gates, x, weights, all_dots, all_messages, edges, sizes, separate = pointer[0]
+    ptr, neighbour, num_edges = edges
     batch, num_nodes, _, _, slots, _, _, _ = sizes
     d_in, d_out = _widths(sizes)
     messages = all_messages + piece * num_nodes * d_out
@@ -361,8 +379,9 @@ def scale_gradient(
     pieces = thread_count(x.numel() * sizes.d_out)
     dots = x.new_zeros(sizes.batch if separate else pieces, segments.num_edges)
     messages = x.new_empty(pieces, *grad.shape[1:])
-    inputs = (grad, gates.view(torch.uint16), x, weights, segments.ptr[0], segments.neighbour[0])
-    launch(_edge_dots, pieces, (*inputs, dots, messages, sizes, segments.num_edges, separate))
+    gates = gates.view(torch.uint16)
+    edges = (segments.ptr[0], segments.neighbour[0], segments.num_edges)
+    launch(_edge_dots, pieces, (grad, gates, x, weights, dots, messages, edges, sizes, separate))
     if not separate:
         dots = dots.sum(0)
     return torch.empty_like(dots).index_copy_(-1, segments.order[0], dots)

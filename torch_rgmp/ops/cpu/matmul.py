@@ -99,6 +99,7 @@ class _Emitter:
                         self.tile(top, left, height, width, largest)
 
     def tile(self, top: Any, left: Any, height: int, width: int, largest: bool) -> None:
+        """Compute `height` rows and `width` vectors of `c`, from row `top` and column `left`."""
         builder = self.builder
         given = self.operands
         zeros = ir.Constant(self.vector_type, None)
@@ -132,10 +133,13 @@ class _Emitter:
         run = _STEPS_PER_FETCH // len(sums[0])
         by_rows = self.builder.icmp_signed("==", given.a_step, self.integer(1))
         layouts = [(given.a_row, 1), (1, given.a_step)]
-        end = self.whole_steps(self.integer(0), given.depth, run)[1]
+        _, end = self.whole_steps(self.integer(0), given.depth, run)
         with self.builder.if_else(by_rows) as branches:
             for branch, (a_row, a_step) in zip(branches, layouts, strict=True):
-                with branch, self.whole_steps(self.integer(0), end, run)[0] as (first, _):
+                runs = cgutils.for_range_slice(
+                    self.builder, self.integer(0), end, self.integer(run)
+                )
+                with branch, runs as (first, _):
                     self.fetch_ahead()
                     for ahead in range(run):
                         index = self.builder.add(first, self.integer(ahead))

@@ -85,7 +85,7 @@ def _add_edges(
     """Write the row `start`, plus the rows of the edges from `first` to `last`, at `into`."""
     neighbour = walk.neighbour
     j = 0
-    while j + 4 * LANES <= width:
+    while j + 4 * LANES <= width:  # four sums at once, so that none waits for its last addition
         if last < walk.fetch_until and last - first <= _AHEAD:  # long runs need no help
             for edge in range(first + _AHEAD, last + _AHEAD):
                 row = rows + (neighbour[edge] * width + j)

@@ -4,8 +4,12 @@ numba's loop vectoriser does not keep a tile of sums in registers, which is what
 neighbour sum needs. These intrinsics state the vectors outright, and LLVM maps them onto whatever
 the processor has: one AVX-512 register, two of AVX2, or four of NEON. Pointers stand in for arrays,
 whose reference counts and index checks would cost more than the work, to run and to compile.
+
+An intrinsic runs while numba compiles. It gets the types of its arguments, and returns its
+signature and a function `emit`, which writes the LLVM instructions for a call.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -74,30 +78,37 @@ def load(typing: Any, pointer: Any) -> Any:
 @intrinsic
 def store(typing: Any, pointer: Any, vector: Any) -> Any:
     """Write a vector at `pointer`."""
-    signature = types.none(pointer, Vector(pointer.dtype))
-    return signature, lambda _, builder, __, args: emit_store(builder, *args)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit_store(builder, *args)
+
+    return types.none(pointer, Vector(pointer.dtype)), emit
 
 
 @intrinsic
 def splat(typing: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the element type of the pointer or vector `like`."""
-    signature = Vector(like.dtype)(like, like.dtype)
-    return signature, lambda _, builder, __, args: emit_splat(builder, args[1])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_splat(builder, args[1])
+
+    return Vector(like.dtype)(like, like.dtype), emit
 
 
 # Operators are lowered directly: an `overload` would be a further function to compile for each.
 def _define_lanewise(symbol: Callable[..., Any], instruction: str) -> None:
     @type_callable(symbol)
-    def result(context: Any) -> Any:
+    def result_type(context: Any) -> Any:
         return lambda a, b: a if isinstance(a, Vector) else None
 
     @lower_builtin(symbol, Vector, Vector)
     @lower_builtin(symbol, Vector, types.Number)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (a, b), other = signature.args, args[1]
-        if b != a:
-            other = emit_splat(builder, context.cast(builder, other, b, a.dtype))
-        return getattr(builder, instruction)(args[0], other, flags=["contract"])
+        left, right = args
+        left_type, right_type = signature.args
+        if right_type != left_type:  # a number
+            right = emit_splat(builder, context.cast(builder, right, right_type, left_type.dtype))
+        return getattr(builder, instruction)(left, right, flags=["contract"])
 
 
 _define_lanewise(operator.add, "fadd")
@@ -106,14 +117,16 @@ _define_lanewise(operator.mul, "fmul")
 _define_lanewise(operator.truediv, "fdiv")
 
 
+# `pointer + count`, as in C.
 @type_callable(operator.add)
-def _advanced(context: Any) -> Any:
+def _advanced_type(context: Any) -> Any:
     return lambda a, b: a if isinstance(a, types.CPointer) else None
 
 
 @lower_builtin(operator.add, types.CPointer, types.Integer)
 def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
+    pointer, count = args
+    return builder.gep(pointer, [context.cast(builder, count, signature.args[1], types.intp)])
 
 
 @intrinsic
@@ -132,9 +145,10 @@ def share(typing: Any, count: Any, part: Any, parts: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         count, part, parts = args
-        edges = part, builder.add(part, part.type(1))
-        ends = [builder.sdiv(builder.mul(count, edge), parts) for edge in edges]
-        return context.make_tuple(builder, signature.return_type, ends)
+        next_part = builder.add(part, part.type(1))
+        first = builder.sdiv(builder.mul(count, part), parts)
+        end = builder.sdiv(builder.mul(count, next_part), parts)
+        return context.make_tuple(builder, signature.return_type, [first, end])
 
     return types.UniTuple(types.intp, 2)(*[types.intp] * 3), emit
 
@@ -143,7 +157,9 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
     """IR that starts to bring `pointer`'s cache line in. Any address will do: it cannot fault."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for_reading, second_level, data = _INT(0), _INT(2), _INT(1)
+    for_reading = _INT(0)
+    second_level = _INT(2)
+    data = _INT(1)
     address = builder.bitcast(pointer, cgutils.voidptr_t)
     builder.call(function, [address, for_reading, second_level, data])
 
@@ -151,7 +167,11 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
     """Start to bring `pointer`'s cache line in."""
-    return types.none(pointer), lambda _, builder, __, args: emit_prefetch(builder, args[0])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit_prefetch(builder, args[0])
+
+    return types.none(pointer), emit
 
 
 @intrinsic
@@ -162,17 +182,20 @@ def transpose(typing: Any, into: Any, into_stride: Any, rows: Any, stride: Any) 
         def row(pointer: Any, step: Any, i: int) -> Any:
             return builder.gep(pointer, [builder.mul(step, step.type(i))])
 
-        kind, half = context.get_value_type(Vector(rows.dtype)), LANES // 2
-        vectors = [emit_load(builder, row(args[2], args[3], i), kind) for i in range(LANES)]
-        zips = [
+        target, target_step, source, source_step = args
+        kind = context.get_value_type(Vector(rows.dtype))
+        vectors = [emit_load(builder, row(source, source_step, i), kind) for i in range(LANES)]
+        # These interleave the lanes of two vectors' lower halves, and of their upper halves.
+        half = LANES // 2
+        masks = [
             ir.Constant(_INTS, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
             for first in (0, half)
         ]
         for _ in range(4):  # log2(LANES) perfect shuffles make a transposition
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in zips]
+            vectors = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in masks]
         for i, vector in enumerate(vectors):
-            emit_store(builder, row(args[0], args[1], i), vector)
+            emit_store(builder, row(target, target_step, i), vector)
 
     return types.none(into, types.intp, rows, types.intp), emit
 
@@ -255,13 +278,15 @@ def exp2(typing: Any, vector: Any) -> Any:
         magic = constant(1.5 * 2**23 + 127)  # adding it leaves round(x) + 127 in the low bits
         shifted = builder.fadd(x, magic)
         fraction = builder.fsub(x, builder.fsub(shifted, magic))
-        series, term = [], 1.0
-        for power in range(7):
-            series.append(term)
-            term *= 0.6931471805599453 / (power + 1)
-        value = constant(series.pop())
-        while series:
-            value = emit_fma(builder, value, fraction, constant(series.pop()))
+
+        coefficients = [1.0]  # of the Taylor series of 2**fraction
+        for power in range(1, 7):
+            coefficients.append(coefficients[-1] * (math.log(2) / power))
+        value = constant(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            value = emit_fma(builder, value, fraction, constant(coefficient))
+
+        # Moved to a float's exponent, those low bits make 2**round(x).
         exponent = builder.shl(builder.bitcast(shifted, _INTS), ir.Constant(_INTS, [23] * LANES))
         value = builder.fmul(value, builder.bitcast(exponent, x.type))
         return builder.select(builder.fcmp_ordered("<", x, constant(-60.0)), constant(0.0), value)

@@ -17,6 +17,7 @@ _COLUMNS = 1024
 
 @helper
 def _add(into: Any, source: Any, factor: float, count: int, ahead: Any) -> None:
+    """`into[:count] += source[:count] * factor`, while as much is prefetched from `ahead`."""
     whole = count // LANES * LANES
     for j in range(0, whole, LANES):
         prefetch(ahead + j)
@@ -25,29 +26,32 @@ def _add(into: Any, source: Any, factor: float, count: int, ahead: Any) -> None:
         into[j] += source[j] * factor
 
 
-def _forward(piece: int, pieces: int, args: Any) -> None:
-    weight, row, column, values, out, entries, width = args[0]
+def _forward(piece: int, pieces: int, pointer: Any) -> None:
+    weight, row, column, values, out, entries, width = pointer[0]
     start, stop = share((width + LANES - 1) // LANES, piece, pieces)
     stop = smaller(width, stop * LANES)
     for left in range(start * LANES, stop, _COLUMNS):
         count = smaller(_COLUMNS, stop - left)
         for entry in range(entries):
             source = weight + (column[entry] * width + left)
-            _add(out + (row[entry] * width + left), source, values[entry], count, source + width)
+            into = out + (row[entry] * width + left)
+            _add(into, source, values[entry], count, source + width)
 
 
-def _backward(piece: int, pieces: int, args: Any) -> None:
-    grad, row, column, values, grad_weight, entries, width, features = args[0]
+def _backward(piece: int, pieces: int, pointer: Any) -> None:
+    grad, row, column, values, grad_weight, entries, width, features = pointer[0]
     start, stop = share((width + LANES - 1) // LANES, piece, pieces)
     stop = smaller(width, stop * LANES)
     for left in range(start * LANES, stop, _COLUMNS):
-        count, entry = smaller(_COLUMNS, stop - left), 0
+        count = smaller(_COLUMNS, stop - left)
+        entry = 0
         for feature in range(features):
             into = grad_weight + (feature * width + left)
             for j in range(count):
                 into[j] = 0
             while entry < entries and column[entry] == feature:
-                _add(into, grad + (row[entry] * width + left), values[entry], count, into + width)
+                source = grad + (row[entry] * width + left)
+                _add(into, source, values[entry], count, into + width)
                 entry += 1
 
 
@@ -55,9 +59,11 @@ def forward(
     weight: Tensor, row: Tensor, column: Tensor, values: Tensor, num_rows: int
 ) -> tuple[Tensor, list[Tensor]]:
     """`x @ weight`, from the entries of `x` sorted by column."""
-    out = weight.new_zeros(num_rows, weight.size(1))
-    pieces = thread_count(len(values) * weight.size(1))
-    launch(_forward, pieces, (weight, row, column, values, out, len(values), weight.size(1)))
+    entries = len(values)
+    width = weight.size(1)
+    out = weight.new_zeros(num_rows, width)
+    pieces = thread_count(entries * width)
+    launch(_forward, pieces, (weight, row, column, values, out, entries, width))
     return out, []
 
 
@@ -71,7 +77,9 @@ def backward(
     num_rows: int,
 ) -> tuple[Tensor]:
     """The gradient of `weight`."""
-    result, (features, width) = allocate(weight.shape, weight.dtype), weight.shape
-    pieces = thread_count((len(values) + features) * width)
-    launch(_backward, pieces, (grad, row, column, values, result, len(values), width, features))
-    return (result,)
+    entries = len(values)
+    features, width = weight.shape
+    grad_weight = allocate(weight.shape, weight.dtype)
+    pieces = thread_count((entries + features) * width)
+    launch(_backward, pieces, (grad, row, column, values, grad_weight, entries, width, features))
+    return (grad_weight,)

@@ -57,11 +57,13 @@ def _first_not_below(keys: Any, first: int, stop: int, key: int) -> int:
 
 @helper
 def _segment(job: _Job, row: int, place: int, node: int) -> Any:
+    """The joined graph's segment for a row's `node`, in the slot of the edge at `place`."""
     return (job.pairs.slot[place] * job.batch + row) * job.size + node
 
 
 @helper
 def _note(job: _Job, row: int, count: int, place: int, target: int, source: int) -> None:
+    """Record an edge after the `count` that the row has so far."""
     entry = job.found + 3 * (job.room[row] + count)
     entry[0] = place
     entry[1] = target
@@ -101,14 +103,14 @@ def _find(piece: int, pieces: int, pointer: Any) -> None:
                     if source >= 0:
                         _note(job, row, count, place, target, source)
                         count += 1
-                continue
-            for source in range(job.size):
-                key = first_key + labels[source]
-                place = _first_not_below(keys, first, stop, key)
-                while labels[source] >= 0 and keys[place] == key:
-                    _note(job, row, count, place, target, source)
-                    count += 1
-                    place += 1
+            else:  # a hub
+                for source in range(job.size):
+                    key = first_key + labels[source]
+                    place = _first_not_below(keys, first, stop, key)
+                    while labels[source] >= 0 and keys[place] == key:
+                        _note(job, row, count, place, target, source)
+                        count += 1
+                        place += 1
         job.found_count[row] = count
 
 

@@ -31,6 +31,7 @@ def next_twin(entry: int) -> int:
 
 @helper
 def _same(ptr: Any, neighbour: Any, scale: Any, a: int, b: int) -> bool:
+    """Whether the nodes `a` and `b` have the same neighbours, with the same weights."""
     gap = ptr[b] - ptr[a]
     if ptr[b + 1] - ptr[a + 1] != gap:
         return False
@@ -40,8 +41,8 @@ def _same(ptr: Any, neighbour: Any, scale: Any, a: int, b: int) -> bool:
     return True
 
 
-def _find(piece: int, pieces: int, args: Any) -> None:
-    scale, ptr, neighbour, latest, twins, slots, num_nodes, buckets = args[0]
+def _find(piece: int, pieces: int, pointer: Any) -> None:
+    scale, ptr, neighbour, latest, twins, slots, num_nodes, buckets = pointer[0]
     for slot in range(slots):
         starts = ptr + slot * num_nodes
         entries = twins + slot * num_nodes

@@ -16,7 +16,8 @@ def open_gates(value, slot, SIGNS: tl.constexpr):
     sign = 0
     for i in tl.static_range(len(SIGNS)):
         sign = tl.where(slot == i, SIGNS[i], sign)
-    return ~((value * sign <= 0) & (sign != 0))  # a negation, so that NaN passes as through relu
+    closed = (value * sign <= 0) & (sign != 0)  # never for NaN, which passes as through relu
+    return ~closed
 
 
 def bucket(size: int) -> int:

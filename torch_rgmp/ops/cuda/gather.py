@@ -1,8 +1,8 @@
 """The layer on large sparse graphs: one matrix product, then a pass that sums, activates and adds.
 
-A program owns one node for a block of groups, a group being the few channels of one sample that
-a thread loads at once. All its threads walk the same edges, so no sum ever
-crosses threads. Nodes vary fastest over the programs, so those in flight share a few samples in L2.
+A group is the few channels of one sample that a thread loads at once. A program owns one node for
+a block of groups. All its threads walk the same edges, so no sum ever crosses threads. Nodes vary
+fastest over the programs, so those in flight share a few samples in L2.
 
 A hub's runs of `CHUNK` edges are summed beforehand, each by programs of its own. The node's program
 then walks fewer than `2 * CHUNK` edges and adds one partial sum a run.
@@ -25,7 +25,9 @@ from torch_rgmp.ops.segments import Segments
 CHUNK = tl.constexpr(structure.CHUNK)
 UNROLL = tl.constexpr(4)  # loads in flight in each thread, to cover memory's latency
 
-_GROUPS, _WARPS = 64, 2  # of the kernels that are not tuned
+_GROUPS = 64  # of the kernels that are not tuned
+_WARPS = 2  # likewise
+_LOAD_BYTES = 16  # a thread's widest load
 _DOT_ENTRIES = 512  # of one program of `sample_edge_kernel`: 8 for each thread
 _HUB_REGISTERS = 128  # left to itself, ptxas stops at 72 for float64 on sm_90, and spills
 _HALF_BACKWARD_REGISTERS = 64  # and here at 48 on sm_120
@@ -38,16 +40,21 @@ _SIZES = ["batch", "num_nodes", "num_edges", "size_class"]
 
 @triton.jit
 def _groups(block, batch, WIDTH: tl.constexpr, GROUPS: tl.constexpr, LANES: tl.constexpr):
-    """A block's samples, bytes of gates, and which exist, as `[GROUPS, 1]`; and its channels."""
+    """Each group's sample, its byte of gates and whether it exists; then its `LANES` channels."""
     group = block * GROUPS + tl.arange(0, GROUPS)[:, None]
-    sample, first = (group // (WIDTH // LANES)).to(tl.int64), group % (WIDTH // LANES) * LANES
-    return sample, first // 8, sample < batch, first + tl.arange(0, LANES)[None, :]
+    sample = (group // (WIDTH // LANES)).to(tl.int64)
+    first_channel = group % (WIDTH // LANES) * LANES
+    byte = first_channel // 8
+    live = sample < batch
+    channel = first_channel + tl.arange(0, LANES)[None, :]
+    return sample, byte, live, channel
 
 
 @triton.jit
 def _gated(value, gates):
     """`value` where its bit is set. A block starts on a byte, so a cell's place gives its bit."""
-    groups, lanes = tl.arange(0, value.shape[0]), tl.arange(0, value.shape[1])
+    groups = tl.arange(0, value.shape[0])
+    lanes = tl.arange(0, value.shape[1])
     bit = (groups[:, None] * value.shape[1] + lanes[None, :]) % 8
     return tl.where((gates.to(tl.int32) >> bit) & 1 != 0, value, 0)
 
@@ -83,11 +90,13 @@ def _sum_edges(
 @triton.jit
 def _sum_segment(start, partial, size, rows, gates, live, neighbour, order, scale, STEP, WIDTH):
     """The sum over the segment at `start`. One run's `partial` sums are `size` from the next's."""
-    first, last = tl.load(start).to(tl.int32), tl.load(start + 1).to(tl.int32)
+    first = tl.load(start).to(tl.int32)
+    last = tl.load(start + 1).to(tl.int32)
     chunk = tl.cdiv(first, CHUNK)
     end = tl.maximum(chunk, last // CHUNK)
     total = tl.zeros(rows.shape, partial.dtype.element_ty)
-    gap, skip = chunk * CHUNK, (end - chunk) * CHUNK
+    gap = chunk * CHUNK
+    skip = (end - chunk) * CHUNK
     total = _sum_edges(
         total, first, last, gap, skip, rows, gates, live, neighbour, order, scale, STEP, WIDTH
     )
@@ -125,40 +134,19 @@ def hub_kernel(
         scale = _scales_of(scale, sample, batch, num_edges)
     if slot >= 0:
         rows = values + sample * num_nodes * STEP + (1 - SIDE) * slot * WIDTH + channel
-        total, first = tl.zeros(rows.shape, partial.dtype.element_ty), chunk * CHUNK
-        ends, places = neighbour + SIDE * num_edges, order + SIDE * num_edges
+        total = tl.zeros(rows.shape, partial.dtype.element_ty)
+        first = chunk * CHUNK
+        last = first + CHUNK
+        ends = neighbour + SIDE * num_edges
+        places = order + SIDE * num_edges
         if gates is None:
             total = _sum_edges(
-                total,
-                first,
-                first + CHUNK,
-                0,
-                0,
-                rows,
-                None,
-                live,
-                ends,
-                places,
-                scale,
-                STEP,
-                WIDTH,
+                total, first, last, 0, 0, rows, None, live, ends, places, scale, STEP, WIDTH
             )
         else:
             bits = gates + (sample * SLOTS + slot) * num_nodes * (WIDTH // 8) + byte
             total = _sum_edges(
-                total,
-                first,
-                first + CHUNK,
-                0,
-                0,
-                rows,
-                bits,
-                live,
-                ends,
-                places,
-                scale,
-                STEP,
-                WIDTH,
+                total, first, last, 0, 0, rows, bits, live, ends, places, scale, STEP, WIDTH
             )
         tl.store(partial + (chunk.to(tl.int64) * batch + sample) * WIDTH + channel, total, live)
 
@@ -187,17 +175,19 @@ def forward_kernel(
     SLOTS: tl.constexpr = len(SIGNS)
     STEP: tl.constexpr = (SLOTS + 1) * WIDTH
     node = (tl.program_id(0) % num_nodes).to(tl.int64)
-    sample, byte, live, channel = _groups(
-        tl.program_id(0) // num_nodes, batch, WIDTH, GROUPS, LANES
-    )
+    block = tl.program_id(0) // num_nodes
+    sample, byte, live, channel = _groups(block, batch, WIDTH, GROUPS, LANES)
     if SEPARATE:
         scale = _scales_of(scale, sample, batch, num_edges)
-    rows, runs = products + sample * num_nodes * STEP + channel, partial + sample * WIDTH + channel
+    rows = products + sample * num_nodes * STEP + channel
+    runs = partial + sample * WIDTH + channel
     result = tl.load(rows + node * STEP + SLOTS * WIDTH, live).to(partial.dtype.element_ty)
     for slot in range(SLOTS):
-        start, size, own = ptr + slot * num_nodes + node, batch * WIDTH, rows + slot * WIDTH
+        start = ptr + slot * num_nodes + node
+        size = batch * WIDTH
+        messages = rows + slot * WIDTH
         value = _sum_segment(
-            start, runs, size, own, None, live, neighbour, order, scale, STEP, WIDTH
+            start, runs, size, messages, None, live, neighbour, order, scale, STEP, WIDTH
         )
         gate = open_gates(value, slot, SIGNS)
         result += tl.where(gate, value, 0)
@@ -229,20 +219,22 @@ def backward_kernel(
     SEPARATE: tl.constexpr,
 ):
     node = (tl.program_id(0) % num_nodes).to(tl.int64)
-    sample, byte, live, channel = _groups(
-        tl.program_id(0) // num_nodes, batch, WIDTH, GROUPS, LANES
-    )
+    block = tl.program_id(0) // num_nodes
+    sample, byte, live, channel = _groups(block, batch, WIDTH, GROUPS, LANES)
     if SEPARATE:
         scale = _scales_of(scale, sample, batch, num_edges)
-    rows, runs = grad + sample * num_nodes * WIDTH + channel, partial + sample * WIDTH + channel
-    own = grad_products + (sample * num_nodes + node) * (SLOTS + 1) * WIDTH + channel
-    ends, places, size = neighbour + num_edges, order + num_edges, batch * WIDTH
-    tl.store(own + SLOTS * WIDTH, tl.load(rows + node * WIDTH, live), live)
+    rows = grad + sample * num_nodes * WIDTH + channel
+    runs = partial + sample * WIDTH + channel
+    into = grad_products + (sample * num_nodes + node) * (SLOTS + 1) * WIDTH + channel
+    ends = neighbour + num_edges  # side 1, by source
+    places = order + num_edges
+    size = batch * WIDTH
+    tl.store(into + SLOTS * WIDTH, tl.load(rows + node * WIDTH, live), live)
     for slot in range(SLOTS):
         start = ptr + (SLOTS + slot) * num_nodes + 1 + node
         bits = gates + (sample * SLOTS + slot) * num_nodes * (WIDTH // 8) + byte
         value = _sum_segment(start, runs, size, rows, bits, live, ends, places, scale, WIDTH, WIDTH)
-        tl.store(own + slot * WIDTH, value, live)
+        tl.store(into + slot * WIDTH, value, live)
 
 
 @triton.jit(do_not_specialize=_SIZES[:3])
@@ -262,9 +254,12 @@ def edge_kernel(
 ):
     """One edge's message, dotted with its target's gated gradient."""
     edge = tl.program_id(0)
-    source, segment = tl.load(edge_index + edge), tl.load(edge_index + num_edges + edge)
-    slot, target = segment // num_nodes, segment % num_nodes
-    total, block = tl.zeros((GROUPS, LANES), dots.dtype.element_ty), 0
+    source = tl.load(edge_index + edge)
+    segment = tl.load(edge_index + num_edges + edge)
+    slot = segment // num_nodes
+    target = segment % num_nodes
+    total = tl.zeros((GROUPS, LANES), dots.dtype.element_ty)
+    block = 0
     while (block * GROUPS < batch * (WIDTH // LANES)) & (slot < SLOTS):
         sample, byte, live, channel = _groups(block, batch, WIDTH, GROUPS, LANES)
         at = ((sample * num_nodes + source) * (SLOTS + 1) + slot) * WIDTH + channel
@@ -336,33 +331,32 @@ def _walk(
     **constants: Any,
 ) -> None:
     """Sum the hubs' runs, then launch `kernel` from `values` to `into`."""
-    (batch, slots, num_nodes, bytes_), runs = gates.shape, segments.chunks.size(1)
-    # The forward pass packs its gates from 8 channels. Any other takes a thread's widest load.
-    width, lanes = 8 * bytes_, 8 if kernel is forward_kernel else 16 // values.element_size()
+    batch, slots, num_nodes, gate_bytes = gates.shape
+    width = 8 * gate_bytes
+    if kernel is forward_kernel:
+        lanes = 8  # whose gates it packs into a byte
+        known_gates = None
+    else:
+        lanes = _LOAD_BYTES // values.element_size()
+        known_gates = gates
     groups = batch * width // lanes
+    runs = segments.chunks.size(1)
     partial = values.new_empty((runs, batch, width), dtype=_sum_type(values))
-    sizes, edges = (batch, num_nodes, segments.num_edges), (segments.neighbour, segments.order)
+    edges = (segments.neighbour, segments.order)
+    sizes = (batch, num_nodes, segments.num_edges)
+    shared = {"WIDTH": width, "LANES": lanes, "SEPARATE": per_sample(scale)}
+
     if runs:
-        hub_kernel[(runs * triton.cdiv(groups, _GROUPS),)](
-            *(values, gates if kernel is backward_kernel else None, scale),
-            *(*edges, segments.chunks, partial, *sizes),
-            SLOTS=slots,
-            WIDTH=width,
-            LANES=lanes,
-            GROUPS=_GROUPS,
-            SEPARATE=per_sample(scale),
-            num_warps=_WARPS,
-            **_registers(_HUB_REGISTERS, values.device),
-        )
-    launch(
-        kernel,
-        lambda meta: (num_nodes * triton.cdiv(groups, meta["GROUPS"]),),
-        *(values, scale, segments.ptr, *edges, partial, into, gates, *sizes, bucket(batch)),
-        WIDTH=width,
-        LANES=lanes,
-        SEPARATE=per_sample(scale),
-        **constants,
-    )
+        hub_grid = (runs * triton.cdiv(groups, _GROUPS),)
+        hub_args = (values, known_gates, scale, *edges, segments.chunks, partial, *sizes)
+        options = {"num_warps": _WARPS, **_registers(_HUB_REGISTERS, values.device)}
+        hub_kernel[hub_grid](*hub_args, SLOTS=slots, GROUPS=_GROUPS, **shared, **options)
+
+    def grid(chosen: dict[str, Any]) -> tuple[int]:
+        return (num_nodes * triton.cdiv(groups, chosen["GROUPS"]),)
+
+    args = (values, scale, segments.ptr, *edges, partial, into, gates, *sizes, bucket(batch))
+    launch(kernel, grid, *args, **shared, **constants)
 
 
 def forward(
@@ -418,6 +412,6 @@ def scale_gradient(
         grid = (batch * triton.cdiv(num_edges, edges),)
         sample_edge_kernel[grid](*args, BLOCK=block, EDGES=edges, **constants)
     else:
-        lanes = 16 // grad.element_size()
+        lanes = _LOAD_BYTES // grad.element_size()
         edge_kernel[(num_edges,)](*args, LANES=lanes, GROUPS=_GROUPS, **constants)
     return dots

@@ -1,6 +1,6 @@
 """The layer on CUDA: each call goes to the family of kernels that suits it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -27,11 +27,19 @@ def _run(function: Callable[..., Any], first: Tensor, *args: Any) -> Any:
 
 
 def forward(
-    x: Tensor, weights: Tensor, scale: Tensor | None, segments: Segments, *rest: Any
+    x: Tensor,
+    weights: Tensor,
+    scale: Tensor | None,
+    segments: Segments,
+    signs: Sequence[int],
+    out: Tensor,
+    gates: Tensor,
 ) -> None:
     """Fill `out` and `gates`; see `ops.fused`."""
-    if x.numel():
-        _run(family(x, weights, scale, segments).forward, x, weights, scale, segments, *rest)
+    if not x.numel():
+        return
+    kernels = family(x, weights, scale, segments)
+    _run(kernels.forward, x, weights, scale, segments, signs, out, gates)
 
 
 def backward(
@@ -49,6 +57,8 @@ def backward(
     return _run(kernels.backward, grad, gates, x, weights, scale, segments)
 
 
-def scale_gradient(*args: Any) -> Tensor:
-    """The gradient of `scale`; see `ops.fused`."""
-    return _run(gather.scale_gradient, *args)
+def scale_gradient(
+    grad: Tensor, gates: Tensor, x: Tensor, weights: Tensor, segments: Segments, separate: bool
+) -> Tensor:
+    """The gradient of `scale`, which `gather` finds for both families."""
+    return _run(gather.scale_gradient, grad, gates, x, weights, segments, separate)

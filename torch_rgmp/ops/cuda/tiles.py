@@ -7,6 +7,7 @@ pass does the same with the transposed matrix, once for the states and once for 
 summing again costs less than writing the sums out.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,9 @@ from torch_rgmp.ops.segments import Segments
 TILE = tl.constexpr(structure.TILE)
 
 # Entries of one slot's partial weight gradients: 128 programs at 64 channels, which fills an H100.
-_PARTIAL_ENTRIES, _MOST_PARTS = 1 << 19, 128
+_PARTIAL_ENTRIES = 1 << 19
+_MOST_PARTS = 128
+_ROW_BYTES_FOR_FOUR_WARPS = 128
 
 _CANDIDATES = [
     triton.Config({"DEPTH": 32}, num_warps=4, num_stages=3),
@@ -35,7 +38,8 @@ _CANDIDATES = [
 def _with_room(configs: list[Any], args: dict[str, Any], **constants: Any) -> list[Any]:
     """The candidates whose tiles fit in registers: the largest states need eight warps."""
     row_bytes = max(constants["BLOCK_IN"], constants["BLOCK_OUT"]) * args["weights"].element_size()
-    return [config for config in configs if (config.num_warps == 8) == (row_bytes > 128)]
+    warps = 4 if row_bytes <= _ROW_BYTES_FOR_FOUR_WARPS else 8
+    return [config for config in configs if config.num_warps == warps]
 
 
 _tuned = triton.autotune(
@@ -49,7 +53,8 @@ _SIZES = ["batch", "num_nodes", "size_class"]
 @triton.jit
 def _rows(values, first, count, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     """Pointers to `HEIGHT` rows from `first` on of `values [count, WIDTH]`, and which exist."""
-    row, column = first + tl.arange(0, HEIGHT)[:, None], tl.arange(0, BLOCK)[None, :]
+    row = first + tl.arange(0, HEIGHT)[:, None]
+    column = tl.arange(0, BLOCK)[None, :]
     return values + row * WIDTH + column, (row < count) & (column < WIDTH)
 
 
@@ -76,7 +81,9 @@ def _neighbour_sums(
     padded = tl.cdiv(num_nodes, TILE) * TILE
     rows = adjacency + (band * TILE + tl.arange(0, TILE)[:, None]) * padded
     total = tl.zeros((TILE, BLOCK), tl.float32)
-    for step in range(tl.load(spans + 2 * band) // DEPTH, tl.load(spans + 2 * band + 1) // DEPTH):
+    first_step = tl.load(spans + 2 * band) // DEPTH
+    last_step = tl.load(spans + 2 * band + 1) // DEPTH
+    for step in range(first_step, last_step):
         others = _load(values, step * DEPTH, num_nodes, DEPTH, WIDTH, BLOCK)
         if gates is not None:
             bits = _load(gates, step * DEPTH, num_nodes, DEPTH, WIDTH // 8, BLOCK // 8)
@@ -118,12 +125,13 @@ def forward_kernel(
 ):
     SLOTS: tl.constexpr = len(SIGNS)
     tiles = tl.cdiv(num_nodes, TILE)
-    tile, sample = tl.program_id(0) % tiles, (tl.program_id(0) // tiles).to(tl.int64)
+    tile = tl.program_id(0) % tiles
+    sample = (tl.program_id(0) // tiles).to(tl.int64)
     adjacency = _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE)
     states = x + sample * num_nodes * D_IN
     root = _load(weights + SLOTS * D_IN * D_OUT, 0, D_IN, BLOCK_IN, D_OUT, BLOCK_OUT)
-    own = _load(states, tile * TILE, num_nodes, TILE, D_IN, BLOCK_IN)
-    result = tl.dot(own, root, input_precision=PRECISION)
+    tile_states = _load(states, tile * TILE, num_nodes, TILE, D_IN, BLOCK_IN)
+    result = tl.dot(tile_states, root, input_precision=PRECISION)
     for slot in range(SLOTS):
         band = slot * tiles + tile
         sums = _neighbour_sums(
@@ -165,14 +173,16 @@ def states_kernel(
     DEPTH: tl.constexpr,
 ):
     tiles = tl.cdiv(num_nodes, TILE)
-    tile, sample = tl.program_id(0) % tiles, (tl.program_id(0) // tiles).to(tl.int64)
+    tile = tl.program_id(0) % tiles
+    sample = (tl.program_id(0) // tiles).to(tl.int64)
     adjacency = _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE)
     upstream = grad + sample * num_nodes * D_OUT
     root = _load(weights + SLOTS * D_IN * D_OUT, 0, D_IN, BLOCK_IN, D_OUT, BLOCK_OUT)
-    own = _load(upstream, tile * TILE, num_nodes, TILE, D_OUT, BLOCK_OUT)
-    result = tl.dot(own, tl.trans(root), input_precision=PRECISION)
+    tile_grad = _load(upstream, tile * TILE, num_nodes, TILE, D_OUT, BLOCK_OUT)
+    result = tl.dot(tile_grad, tl.trans(root), input_precision=PRECISION)
     for slot in range(SLOTS):
-        band, bits = slot * tiles + tile, gates + (sample * SLOTS + slot) * num_nodes * (D_OUT // 8)
+        band = slot * tiles + tile
+        bits = gates + (sample * SLOTS + slot) * num_nodes * (D_OUT // 8)
         sums = _neighbour_sums(
             adjacency, spans, band, upstream, bits, num_nodes, D_OUT, BLOCK_OUT, DEPTH, PRECISION
         )
@@ -205,31 +215,27 @@ def weights_kernel(
     SEPARATE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
-    tiles, slot, part = tl.cdiv(num_nodes, TILE), tl.program_id(0), tl.program_id(1)
+    tiles = tl.cdiv(num_nodes, TILE)
+    slot = tl.program_id(0)  # SLOTS for the root
+    part = tl.program_id(1)
     each = tl.cdiv(batch * tiles, tl.num_programs(1))
     total = tl.zeros((BLOCK_IN, BLOCK_OUT), tl.float32)
     for task in range(part * each, tl.minimum((part + 1) * each, batch * tiles)):
-        tile, sample = task % tiles, tl.cast(task // tiles, tl.int64)
+        tile = task % tiles
+        sample = tl.cast(task // tiles, tl.int64)
         upstream = grad + sample * num_nodes * D_OUT
         if slot == SLOTS:
             sums = _load(upstream, tile * TILE, num_nodes, TILE, D_OUT, BLOCK_OUT)
         else:
             band = slot * tiles + tile
             bits = gates + (sample * SLOTS + slot) * num_nodes * (D_OUT // 8)
+            matrices = _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE)
             sums = _neighbour_sums(
-                _matrices_of(adjacency, sample, tiles, SLOTS, SEPARATE),
-                spans,
-                band,
-                upstream,
-                bits,
-                num_nodes,
-                D_OUT,
-                BLOCK_OUT,
-                DEPTH,
-                PRECISION,
+                matrices, spans, band, upstream, bits, num_nodes, D_OUT, BLOCK_OUT, DEPTH, PRECISION
             )
-        own = _load(x + sample * num_nodes * D_IN, tile * TILE, num_nodes, TILE, D_IN, BLOCK_IN)
-        total = tl.dot(tl.trans(own), sums, total, input_precision=PRECISION)
+        states = x + sample * num_nodes * D_IN
+        tile_states = _load(states, tile * TILE, num_nodes, TILE, D_IN, BLOCK_IN)
+        total = tl.dot(tl.trans(tile_states), sums, total, input_precision=PRECISION)
     into = partial + (part * (SLOTS + 1) + slot) * D_IN * D_OUT
     at, inside = _rows(into, 0, D_IN, BLOCK_IN, D_OUT, BLOCK_OUT)
     tl.store(at, total, inside)
@@ -245,14 +251,22 @@ def _graph(x: Tensor, scale: Tensor | None, segments: Segments, side: int) -> tu
     return adjacency, segments.spans[side]
 
 
-def _plan(
-    x: Tensor, weights: Tensor, scale: Tensor | None
-) -> tuple[int, tuple[int, ...], dict[str, Any]]:
-    """The number of tiles in the batch, and the sizes and constants that all three kernels take."""
-    batch, num_nodes, d_in = x.shape
-    d_out, tiles = weights.size(2), -(-num_nodes // structure.TILE)
+def _task_count(x: Tensor) -> int:
+    """The number of tiles in the batch."""
+    return x.size(0) * math.ceil(x.size(1) / structure.TILE)
+
+
+def _sizes(x: Tensor) -> tuple[int, int, int]:
+    """The arguments that `_SIZES` names."""
+    batch, num_nodes, _ = x.shape
+    return batch, num_nodes, bucket(math.ceil(num_nodes / structure.TILE))
+
+
+def _constants(x: Tensor, weights: Tensor, scale: Tensor | None) -> dict[str, Any]:
+    """The constants that all three kernels take."""
+    _, d_in, d_out = weights.shape
     exact = x.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    constants = {
+    return {
         "D_IN": d_in,
         "D_OUT": d_out,
         "BLOCK_IN": 1 << (d_in - 1).bit_length(),
@@ -260,7 +274,6 @@ def _plan(
         "PRECISION": "tf32x3" if exact else "tf32",
         "SEPARATE": per_sample(scale),
     }
-    return batch * tiles, (batch, num_nodes, bucket(tiles)), constants
 
 
 def forward(
@@ -273,9 +286,10 @@ def forward(
     gates: Tensor,
 ) -> None:
     """Fill `out` and `gates`; see `ops.fused`."""
-    tasks, sizes, constants = _plan(x, weights, scale)
-    tensors = x, weights, *_graph(x, scale, segments, 0), out, gates
-    launch(forward_kernel, (tasks,), *tensors, *sizes, SIGNS=tuple(signs), **constants)
+    adjacency, spans = _graph(x, scale, segments, side=0)
+    args = (x, weights, adjacency, spans, out, gates, *_sizes(x))
+    constants = _constants(x, weights, scale)
+    launch(forward_kernel, (_task_count(x),), *args, SIGNS=tuple(signs), **constants)
 
 
 def backward(
@@ -287,11 +301,18 @@ def backward(
     segments: Segments,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `x` and `weights`; see `ops.fused`."""
-    (tasks, sizes, constants), (matrices, d_in, d_out) = _plan(x, weights, scale), weights.shape
+    matrices, d_in, d_out = weights.shape
+    adjacency, spans = _graph(x, scale, segments, side=1)
+    inputs = (grad, weights, adjacency, spans, gates)
+    tasks = _task_count(x)
+    sizes = _sizes(x)
+    constants = _constants(x, weights, scale)
     constants["SLOTS"] = matrices - 1
+
+    grad_x = torch.empty_like(x)
+    launch(states_kernel, (tasks,), *inputs, grad_x, *sizes, **constants)
+
     parts = min(tasks, _MOST_PARTS, _PARTIAL_ENTRIES // (d_in * d_out))
-    grad_x, partial = torch.empty_like(x), x.new_empty((parts, *weights.shape), dtype=torch.float32)
-    given = grad, weights, *_graph(x, scale, segments, 1), gates
-    launch(states_kernel, (tasks,), *given, grad_x, *sizes, **constants)
-    launch(weights_kernel, (matrices, parts), *given, x, partial, *sizes, **constants)
+    partial = x.new_empty((parts, *weights.shape), dtype=torch.float32)
+    launch(weights_kernel, (matrices, parts), *inputs, x, partial, *sizes, **constants)
     return grad_x, partial.sum(0).to(weights.dtype)
