@@ -102,6 +102,37 @@ def test_other_encodings(write, encoding, text, tag):
     assert data.label_names == [tag]
 
 
+@pytest.mark.parametrize("rows", [1, 3, 300])
+@pytest.mark.parametrize(
+    "cell", ["£5", "€5", "20°", "½", "©", "5 ¥", "5 µg", "naïve", "café", "it\u2019s"]
+)
+def test_a_lone_sign_is_read_rightly_or_refused(write, cell, rows):
+    path = write("t.csv", ("item,note,tags\n" + f"box,{cell},a\n" * rows).encode("cp1252"))
+    expected = read(path, encoding="cp1252").X
+    try:
+        pd.testing.assert_frame_equal(read(path).X, expected)
+    except ReadError as error:
+        assert "do not show its encoding" in str(error) and "encoding='cp125" in str(error)
+
+
+def test_a_sign_among_english_words_is_windows_1252(write):
+    texts = ["I was charged £5 twice for the same order", "where is the parcel that I paid for"]
+    assert (
+        read(write("t.csv", "\n".join(["text", *texts]).encode("cp1252"))).X["text"][0] == texts[0]
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["Die Gebühr wurde zu spät erstattet", "мой заказ", "it\u2019s late"]
+)
+@pytest.mark.parametrize("place", [0, 1, 20])
+def test_a_stray_line_of_windows_1252_among_utf_8_is_refused(write, text, place):
+    lines = [f"{text},a\n".encode()] * 20
+    lines.insert(place, "café crème,b\n".encode("cp1252"))
+    with pytest.raises(ReadError, match=f"line {place + 2}: not utf-8 text; set encoding="):
+        read(write("t.csv", b"text,t\n" + b"".join(lines)))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 @pytest.mark.parametrize("name", ["😊", "上a", "a上"])
 def test_a_character_may_hold_the_byte_of_a_line_break(write, encoding, name):

@@ -217,12 +217,26 @@ def test_rows_that_are_not_yet_tagged(column, start):
     assert_array_equal(np.concatenate([batch.row_numbers for batch in batches]), data.row_numbers)
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
-def test_scattered_rows_without_tags_are_ordinary(column, share):
+def test_a_few_scattered_rows_without_tags_are_ordinary(column):
     rng = np.random.default_rng(0)
     for rows in [60] * 10 + [1000]:
-        cells = rng.choice(["", "a"], rows, p=[share, 1 - share])
+        cells = rng.choice(["", "a"], rows, p=[0.1, 0.9])
         assert len(read(column(["b", *cells]), "t")) == rows + 1
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+def test_many_scattered_rows_without_tags_may_be_not_yet_tagged(column, share):
+    cells = np.random.default_rng(0).choice(["", "a"], 200, p=[share, 1 - share])
+    path = column(["b", *cells])
+    untagged = (cells == "").sum()
+    with pytest.raises(ReadError, match=f"{untagged} of 201 rows have no tags.*untagged_rows="):
+        read(path, "t")
+    assert len(read(path, "t", untagged_rows="keep")) == 201
+    assert len(read(path, "t", untagged_rows="skip")) == 201 - untagged
+
+
+def test_rows_whose_labels_all_say_no_were_tagged(write):
+    assert len(read(write("t.csv", "n,a,b\n" + "5,0,0\n6,0,0\n7,1,0\n" * 10), "a:b")) == 30
 
 
 def test_a_test_file_without_tags(column):
@@ -343,6 +357,26 @@ def test_a_last_row_of_totals_is_left_out(write, word):
 @pytest.mark.parametrize("rows", ["Total,3,1\nmen,4,0\nTotal,7,0\n", "a,1,1\nb,1,0\nsum,1,0\n"])
 def test_a_word_for_totals_may_be_data(write, rows):
     assert len(read(write("t.csv", f"text,x,t\n{rows}"), "t")) == 3
+
+
+@pytest.mark.parametrize(
+    ("table", "labels"),
+    [
+        ("text,x,t\nlate,3,a\nwet,4,b\nlost,5,a\n,12,\n", "t"),
+        ("text;x;t\nlate;1.000,5;a\nwet;4;b\nlost;5;a\n;1.009,5;\n", "t"),
+        ("text,x,a,b\nlate,3,1,0\nwet,4,1,1\nlost,5,0,0\n,12,2,1\n", "a:b"),
+        ("text,a,b\nlate,1,0\nwet,1,1\nlost,1,0\n,3,1\n", "a:b"),
+    ],
+)
+def test_a_row_of_sums_needs_no_word(write, table, labels):
+    with pytest.warns(UserWarning, match="line 5: left out this row of totals"):
+        data = read(write("t.csv", table), labels)
+    assert data.X["text"].tolist() == ["late", "wet", "lost"]
+
+
+@pytest.mark.parametrize("last", [",13,", "all,12,", ",12,a"])
+def test_a_last_row_that_holds_more_than_sums_is_data(write, last):
+    assert len(read(write("t.csv", f"text,x,t\nlate,3,a\nwet,4,b\nlost,5,a\n{last}\n"), "t")) == 4
 
 
 def test_a_row_of_units_is_left_out(write):

@@ -30,9 +30,10 @@ def test_fasttext(write, name, text):
     check(read(write(name, text)))
 
 
-def test_a_fasttext_line_without_tags_is_reported(write):
-    with pytest.warns(UserWarning, match="line 2: has no __label__"):
-        assert read(write("a.txt", "__label__a 12\n13\n")).X["text"].tolist() == ["12", "13"]
+def test_a_fasttext_line_without_tags_is_a_row_without_tags(write):
+    assert read(write("a.txt", "__label__a 12\n13\n")).X["text"].tolist() == ["12", "13"]
+    with pytest.raises(ReadError, match="line 2: 6 of 12 rows have no tags"):
+        read(write("a.txt", "__label__a 12\n13\n" * 6))
     with pytest.raises(ReadError, match="line 2: __label__ has no tag"):
         read(write("a.txt", "__label__a one\n__label__ b two\n"))
 

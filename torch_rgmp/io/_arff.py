@@ -14,12 +14,13 @@ from torch_rgmp.io import _limits
 from torch_rgmp.io._arff_syntax import Attribute, parse
 from torch_rgmp.io._hierarchy import Hierarchy
 from torch_rgmp.io._label_columns import label_columns
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Dataset, Options, first_invalid_label, label_matrix
+from torch_rgmp.io._types import Dataset, first_invalid_label, label_matrix
 from torch_rgmp.io.cells import TRUTH, parse_java_dates
 
 
-def read_arff(source: Source, options: Options) -> Dataset:
+def read_arff(source: Source, options: ReadOptions) -> Dataset:
     """Read an ARFF file. Labels come from `options`, else from its header."""
     relation, attributes, codes = parse(source)
     names = [attribute.name for attribute in attributes]
@@ -32,23 +33,26 @@ def read_arff(source: Source, options: Options) -> Dataset:
     X = _features(source, [attributes[i] for i in features], codes[:, features])
     columns = [names[i] for i in labels]
     data = Dataset(X, None, [names[i] for i in features], [], label_columns=columns)
-    if len(labels) == 1 and (hierarchy := attributes[labels[0]].hierarchy):
+    if not labels:
+        return data
+    hierarchy = attributes[labels[0]].hierarchy
+    if len(labels) == 1 and hierarchy is not None:
         y = _terms(hierarchy, list(attributes[labels[0]].codes), codes[:, labels])
         return replace(data, y=y, label_names=list(hierarchy.parents), hierarchy=hierarchy.pairs())
-    y = _labels(source, [attributes[i] for i in labels], codes[:, labels]) if labels else None
+    y = _labels(source, [attributes[i] for i in labels], codes[:, labels])
     return replace(data, y=y, label_names=columns)
 
 
 def _terms(hierarchy: Hierarchy, cells: list[str], codes: Any) -> Any:
     """The labels of rows whose `codes` are places in `cells`. A `?` makes all of them missing."""
-    place = {term: j for j, term in enumerate(hierarchy.parents)}
-    distinct = ones_at(
-        [sorted(map(place.__getitem__, hierarchy.terms_of(c))) for c in cells], len(place)
-    )
+    place = {term: label for label, term in enumerate(hierarchy.parents)}
+    labels = [sorted(place[term] for term in hierarchy.terms_of(cell)) for cell in cells]
     missing = sparse.csr_matrix(np.full((1, len(place)), np.nan))
-    codes = np.ravel(codes.toarray() if sparse.issparse(codes) else codes)
-    rows = np.nan_to_num(codes, nan=len(cells)).astype(int)
-    return label_matrix(sparse.vstack([distinct, missing], "csr")[rows])
+    by_code = sparse.vstack([ones_at(labels, len(place)), missing], "csr")
+    if sparse.issparse(codes):
+        codes = codes.toarray()
+    rows = np.nan_to_num(np.ravel(codes), nan=len(cells)).astype(int)
+    return label_matrix(by_code[rows])
 
 
 def _meka_labels(source: Source, relation: str, width: int) -> list[int]:
@@ -57,7 +61,9 @@ def _meka_labels(source: Source, relation: str, width: int) -> list[int]:
     count = int(match[1]) if match else 0
     if abs(count) > width:
         raise source.error(f"@relation says -C {count}, but there are {width} attributes")
-    return list(range(count) if count >= 0 else range(width + count, width))
+    if count < 0:  # the last attributes
+        return list(range(width + count, width))
+    return list(range(count))
 
 
 def _labels(source: Source, attributes: list[Attribute], codes: Any) -> Any:
@@ -68,7 +74,8 @@ def _labels(source: Source, attributes: list[Attribute], codes: Any) -> Any:
                 f"check {option('labels')}"
             )
     y = _decode_binary(source, attributes, codes)
-    if invalid := first_invalid_label(y):
+    invalid = first_invalid_label(y)
+    if invalid is not None:
         row, column, value = invalid
         name = shorten(attributes[column].name)
         source.unit = "data row"
@@ -111,18 +118,8 @@ def _decode_binary(source: Source, attributes: list[Attribute], codes: Any) -> A
     }
     tables = {i: table for i, table in tables.items() if table not in ([0], [0, 1])}
     if tables:
-        changed = list(tables)
-        _check_implied(source, codes.shape[0] * len(changed))
-        block = codes[:, changed].toarray() if sparse.issparse(codes) else codes[:, changed]
-        for column, table in zip(block.T, tables.values(), strict=True):
-            known = ~np.isnan(column)
-            column[known] = np.take(table, column[known].astype(int))
-        order = np.arange(len(attributes))
-        order[changed] = len(attributes) + np.arange(len(changed))
-        if sparse.issparse(codes):
-            codes = sparse.hstack([codes, sparse.csr_matrix(block)], "csr")[:, order]
-        else:
-            codes = np.hstack([codes, block])[:, order]
+        _check_implied(source, codes.shape[0] * len(tables))
+        codes = _looked_up(codes, tables)
     if sparse.issparse(codes):
         codes.eliminate_zeros()
         codes.sort_indices()
@@ -130,10 +127,27 @@ def _decode_binary(source: Source, attributes: list[Attribute], codes: Any) -> A
     return np.ascontiguousarray(codes)
 
 
+def _looked_up(codes: Any, tables: dict[int, list[float]]) -> Any:
+    """`codes`, with those of some columns replaced by their entries in the column's table."""
+    changed = list(tables)
+    block = codes[:, changed]
+    if sparse.issparse(block):
+        block = block.toarray()
+    for column, table in zip(block.T, tables.values(), strict=True):
+        is_known = ~np.isnan(column)
+        column[is_known] = np.take(table, column[is_known].astype(int))
+    # Assigning to the columns of a CSR matrix is slow, so the new ones are appended and picked.
+    width = codes.shape[1]
+    order = np.arange(width)
+    order[changed] = width + np.arange(len(changed))
+    if sparse.issparse(codes):
+        return sparse.hstack([codes, sparse.csr_matrix(block)], "csr")[:, order]
+    return np.hstack([codes, block])[:, order]
+
+
 def _decode(source: Source, attribute: Attribute, codes: np.ndarray) -> Any:
-    column = pd.Categorical.from_codes(
-        np.nan_to_num(codes, nan=-1).astype(int), list(attribute.codes)
-    )
+    places = np.nan_to_num(codes, nan=-1).astype(int)
+    column = pd.Categorical.from_codes(places, list(attribute.codes))
     if attribute.kind == "nominal":
         return column
     texts = pd.Series(column, dtype=object).where(column != "")

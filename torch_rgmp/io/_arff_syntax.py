@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from scipy import sparse
 from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp.io._hierarchy import Hierarchy
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Matrix
+from torch_rgmp.io._types import ReadMatrix
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|\\.|[^%])*+")
@@ -52,8 +53,10 @@ class Attribute:
         if self.kind == "nominal" and value in self.codes:
             return self.codes[value]
         try:
-            number = float(value.replace("_", "x"))
-            return number if self.kind == "numeric" else self.codes[f"{number:.17g}"]
+            number = float(value.replace("_", "x"))  # Python would read 1_000
+            if self.kind == "numeric":
+                return number
+            return self.codes[f"{number:.17g}"]  # 1.0 for the declared value 1
         except (ValueError, KeyError):
             expected = "a number" if self.kind == "numeric" else "one of its declared values"
             raise ValueError(
@@ -61,7 +64,7 @@ class Attribute:
             ) from None
 
 
-def parse(source: Source) -> tuple[str, list[Attribute], Matrix]:
+def parse(source: Source) -> tuple[str, list[Attribute], ReadMatrix]:
     """The relation's name, the attributes, and the float64 codes: CSR if any row is sparse."""
     lines = _content_lines(source)
     relation, attributes = _parse_header(source, lines)
@@ -76,9 +79,11 @@ def parse(source: Source) -> tuple[str, list[Attribute], Matrix]:
 
 def _content_lines(source: Source) -> Iterator[tuple[int, str]]:
     for number, line in source.lines():
-        if "%" in line and (match := _BEFORE_COMMENT.match(line)):
-            line = match[0]
-        if line := line.strip():
+        before_comment = _BEFORE_COMMENT.match(line) if "%" in line else None
+        if before_comment:
+            line = before_comment[0]
+        line = line.strip()
+        if line:
             yield number, line
 
 
@@ -106,7 +111,8 @@ def _parse_header(source: Source, lines: Iterator[tuple[int, str]]) -> tuple[str
 def _parse_attribute(name: str, declaration: str) -> Attribute:
     if declaration.startswith("{") and declaration.endswith("}"):
         body = declaration[1:-1].strip()
-        items = _items(_DENSE_ITEM if "," in body or not body else _SPACED_ITEM, body)
+        is_spaced = body and "," not in body
+        items = _items(_SPACED_ITEM if is_spaced else _DENSE_ITEM, body)
         values = dict.fromkeys(_unquote(item[1]) for item in items)
         return Attribute(name, "nominal", {value: code for code, value in enumerate(values)})
     kind, *rest = declaration.split(maxsplit=1) or [""]
@@ -126,7 +132,10 @@ def _parse_attribute(name: str, declaration: str) -> Attribute:
 
 
 def _unquote(token: str) -> str:
-    token = token[1:-1] if token[:1] in ("'", '"') and token[0] == token[-1] else token.rstrip()
+    if token[:1] in ("'", '"') and token[0] == token[-1]:
+        token = token[1:-1]
+    else:
+        token = token.rstrip()
     if "\\" not in token:
         return token
     return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", _unescape, token)
@@ -134,17 +143,22 @@ def _unquote(token: str) -> str:
 
 def _unescape(match: re.Match[str]) -> str:
     escape = match[1]
-    return chr(int(escape[1:], 16)) if len(escape) > 1 else _ESCAPES.get(escape, match[0])
+    if len(escape) > 1:  # u00e9
+        return chr(int(escape[1:], 16))
+    return _ESCAPES.get(escape, match[0])
 
 
 def _items(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     position = 0
-    while match := pattern.match(text, position):
+    while True:
+        match = pattern.match(text, position)
+        if match is None:
+            raise ValueError(f"cannot read {shorten(text[position:])}: check its quotes and commas")
         yield match
-        if not match.groups()[-1]:
+        separator = match.groups()[-1]
+        if not separator:
             return
         position = match.end()
-    raise ValueError(f"cannot read {shorten(text[position:])}: check its quotes and commas")
 
 
 def _blocks(lines: Iterator[tuple[int, str]]) -> Iterator[Lines]:
@@ -155,7 +169,8 @@ def _blocks(lines: Iterator[tuple[int, str]]) -> Iterator[Lines]:
         size += len(item[1])
         if size >= _BLOCK_CHARACTERS:
             yield block
-            block, size = [], 0
+            block = []
+            size = 0
     if block:
         yield block
 
@@ -171,14 +186,13 @@ class _RowParser:
         # Whether each cell's code is the number written in it, as it is for {0,1}.
         self.plain = all(value == str(code) for a in attributes for value, code in a.codes.items())
 
-    def parse(self, block: Lines) -> Matrix:
+    def parse(self, block: Lines) -> ReadMatrix:
         texts = [text for _, text in block]
         is_sparse = any(text[0] == "{" for text in texts)
         if self.plain:
-            try:
-                return self._plain_sparse(texts) if is_sparse else self._plain_dense(texts)
-            except ValueError:
-                pass
+            read_with_numpy = self._plain_sparse if is_sparse else self._plain_dense
+            with suppress(ValueError):
+                return read_with_numpy(texts)
         indices: list[int] = []
         values: list[float] = []
         ends = [0]
@@ -194,20 +208,26 @@ class _RowParser:
         return matrix if is_sparse else matrix.toarray()
 
     def _row(self, text: str) -> dict[int, float]:
-        def coded(dense: re.Pattern[str], pairs: re.Pattern[str]) -> dict[int, float]:
-            is_sparse = text[0] == "{"
-            cells = self._sparse_cells(text, pairs) if is_sparse else self._dense_cells(text, dense)
-            return {i: self.attributes[i].code(token.rstrip()) for i, token in cells.items()}
-
+        """The code of each cell, by its column. Spaces separate only where commas do not work."""
         try:
-            return coded(_DENSE_ITEM, _SPARSE_ITEM)
+            return self._codes(text, _DENSE_ITEM, _SPARSE_ITEM)
         except ValueError as error:
-            try:
-                return coded(_SPACED_ITEM, _SPACED_SPARSE_ITEM)
-            except ValueError:
-                if "," in text:
-                    raise error from None
-                raise
+            with_commas = error
+        try:
+            return self._codes(text, _SPACED_ITEM, _SPACED_SPARSE_ITEM)
+        except ValueError:
+            if "," in text:
+                raise with_commas from None
+            raise
+
+    def _codes(
+        self, text: str, dense_item: re.Pattern[str], sparse_item: re.Pattern[str]
+    ) -> dict[int, float]:
+        if text[0] == "{":
+            cells = self._sparse_cells(text, sparse_item)
+        else:
+            cells = self._dense_cells(text, dense_item)
+        return {i: self.attributes[i].code(token.rstrip()) for i, token in cells.items()}
 
     def _plain_dense(self, texts: list[str]) -> np.ndarray:
         delimiter = "," if "," in texts[0] else None
@@ -225,7 +245,8 @@ class _RowParser:
         # The first pair is a placeholder: NumPy warns about input without a row.
         pairs = "\n".join(["0 0", *bodies]).replace(",", "\n")
         cells = _load_numbers(pairs, [("index", np.int64), ("value", np.float64)], ndmin=1)[1:]
-        indices, values = cells["index"], cells["value"].copy()
+        indices = cells["index"]
+        values = cells["value"].copy()
         if len(cells) != ends[-1] or ((indices < 0) | (indices >= self.width)).any():
             raise ValueError("an empty cell, or an index out of range")
         self._check_nominals(values, self.sizes[indices])

@@ -5,10 +5,10 @@ import zipfile
 from itertools import islice
 
 from torch_rgmp.io._fasttext import has_a_tag, starts_with_a_tag
-from torch_rgmp.io._grid import SAMPLE_ROWS, names_a_column
+from torch_rgmp.io._header import SAMPLE_ROWS, names_a_column
 from torch_rgmp.io._libsvm import looks_like_libsvm
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Options
 
 _EXTENSIONS = {
     ".csv": "csv",
@@ -32,7 +32,7 @@ _UNSUPPORTED = {
 }
 
 
-def detect_format(source: Source, options: Options) -> str:
+def detect_format(source: Source, options: ReadOptions) -> str:
     """A binary format's signature decides, then the extension, then the first line."""
     head = source.rewound().read(16)
     if not head:
@@ -44,12 +44,21 @@ def detect_format(source: Source, options: Options) -> str:
         return "parquet"
     if head.startswith(b"PK\x03\x04"):
         return _archive_format(source)
-    suffixes = [s for s in map(str.lower, source.path.suffixes) if s not in (".gz", ".bz2", ".xz")]
-    declared = _EXTENSIONS.get(suffixes[-1]) if suffixes else None
+    declared = _declared_format(source)
     if declared not in (None, "csv"):
         return declared
-    lines = (text for _, line in source.lines() if (text := line.strip()))
-    first = next((line for line in lines if line[0] not in "%#"), "")
+    return _text_format(source, options, declared)
+
+
+def _declared_format(source: Source) -> str | None:
+    suffixes = [suffix.lower() for suffix in source.path.suffixes]
+    suffixes = [suffix for suffix in suffixes if suffix not in (".gz", ".bz2", ".xz")]
+    return _EXTENSIONS.get(suffixes[-1]) if suffixes else None
+
+
+def _text_format(source: Source, options: ReadOptions, declared: str | None) -> str:
+    lines = (line.strip() for _, line in source.lines() if line.strip())
+    first = next((line for line in lines if line[0] not in "%#"), "")  # that is not a comment
     if starts_with_a_tag(first):
         return "fasttext"
     if declared:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io._types import RowBlock, in_batches
 from torch_rgmp.io.cells import Cell
 
-TEXT, TAGS = "text", "labels"
+TEXT = "text"
+TAGS = "labels"
 # A comma or semicolon after a tag separates it from what follows.
 _TAG = re.compile(r"__label__(\S*?)[,;]?(?=\s|$|__label__)", re.I)
 
@@ -23,28 +24,26 @@ def has_a_tag(line: str) -> bool:
     return bool(re.search(r"(?<!\S)__label__\S", line, re.I))
 
 
-def fasttext_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
+def fasttext_blocks(source: Source, options: ReadOptions, size: int) -> Iterator[RowBlock]:
     """Blocks of `size` lines: the column `text`, and `labels` from the first line that has any."""
-    rows = _rows(source)
-    while batch := list(islice(rows, size)):
+    for batch in in_batches(_rows(source), size):
         lines, texts, tags = zip(*batch, strict=True)
-        columns = {TEXT: texts, TAGS: tags} if any(tags) else {TEXT: texts}
-        yield Block(source, columns, lines, lines)
+        columns = {TEXT: texts}
+        if any(tags):
+            columns[TAGS] = tags
+        yield RowBlock(source, columns, lines, lines)
 
 
 def _rows(source: Source) -> Iterator[tuple[int, Cell, list[str]]]:
-    untagged, first, is_tagged = 0, None, False
+    """The number, the text and the tags of each line."""
     for number, line in source.lines():
-        if not (line := line.strip()):
+        line = line.strip()
+        if not line:
             continue
         if line[0] == line[-1] == '"' and starts_with_a_tag(line):  # it went through a CSV writer
             line = line[1:-1].replace('""', '"')
-        if "" in (tags := _TAG.findall(line)):
+        tags = _TAG.findall(line)
+        if "" in tags:
             raise source.error("__label__ has no tag after it; write it as __label__tag", number)
-        is_tagged |= bool(tags)
-        if not tags:
-            untagged, first = untagged + 1, first or number
-        yield number, " ".join(_TAG.sub("", line).split()) or None, tags
-    if is_tagged and untagged:
-        count = f" ({untagged:,} such lines)" if untagged > 1 else ""
-        source.warn(f"has no __label__, and is read as a text without tags{count}", first)
+        text = " ".join(_TAG.sub("", line).split())
+        yield number, text or None, tags

@@ -1,8 +1,11 @@
 """The hierarchical attribute of Clus' ARFF: its terms, and those that a row implies."""
 
+from itertools import accumulate, pairwise
+
 from torch_rgmp._utils.messages import shorten
 
-_ROOT, _NO_TERMS = "root", "none"
+_ROOT = "root"
+_NO_TERMS = "none"
 
 
 class Hierarchy:
@@ -14,17 +17,22 @@ class Hierarchy:
 
     def __init__(self, entries: list[str]) -> None:
         paths = [[step.strip() for step in entry.split("/")] for entry in entries if entry]
-        self.parents: dict[str, dict[str, None]] = {}
+        self.parents: dict[str, list[str]] = {}
         if _are_edges(paths):
             for parent, child in paths:
-                if parent != _ROOT:
-                    self.parents.setdefault(parent, {})
-                self.parents.setdefault(child, {}).update({} if parent == _ROOT else {parent: None})
-            return
-        for path in paths:
-            terms = ["/".join(path[: i + 1]) for i in range(len(path))]
-            for i, term in enumerate(terms):
-                self.parents[term] = dict.fromkeys(terms[max(i - 1, 0) : i])
+                self._add(None if parent == _ROOT else parent, child)
+        else:
+            for path in paths:
+                terms = accumulate(path, lambda above, step: f"{above}/{step}")
+                for above, term in pairwise([None, *terms]):
+                    self._add(above, str(term))
+
+    def _add(self, parent: str | None, child: str) -> None:
+        if parent is not None:
+            self.parents.setdefault(parent, [])
+        parents = self.parents.setdefault(child, [])
+        if parent is not None and parent not in parents:
+            parents.append(parent)
 
     def pairs(self) -> list[tuple[str, str]]:
         """Every `(child, parent)`."""
@@ -32,14 +40,15 @@ class Hierarchy:
 
     def terms_of(self, cell: str) -> set[str]:
         """The terms that a cell joins by `@`, and all their ancestors."""
-        front = {term.strip() for term in cell.split("@")}
-        front -= {"", _ROOT, _NO_TERMS} - self.parents.keys()
-        if undeclared := sorted(front - self.parents.keys()):
+        written = {term.strip() for term in cell.split("@")}
+        undeclared = sorted(written - self.parents.keys() - {"", _ROOT, _NO_TERMS})
+        if undeclared:
             raise ValueError(f"the term {shorten(undeclared[0])} is not in the declared hierarchy")
         terms: set[str] = set()
-        while front := front - terms:
-            terms |= front
-            front = {parent for term in front for parent in self.parents[term]}
+        new = written & self.parents.keys()
+        while new:
+            terms |= new
+            new = {parent for term in new for parent in self.parents[term]} - terms
         return terms
 
 
@@ -47,4 +56,6 @@ def _are_edges(paths: list[list[str]]) -> bool:
     """Paths of two steps are edges if they start at the root, or one goes on from another."""
     if not all(len(path) == 2 and path[0] != path[1] for path in paths):
         return False
-    return not {path[0] for path in paths}.isdisjoint([_ROOT, *(path[1] for path in paths)])
+    starts = {parent for parent, _ in paths}
+    ends = {child for _, child in paths}
+    return _ROOT in starts or not starts.isdisjoint(ends)

@@ -10,61 +10,72 @@ from typing import Any
 from torch_rgmp._utils.messages import shorten
 from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.io import _limits
-from torch_rgmp.io._grid import names_a_column
+from torch_rgmp.io._header import names_a_column
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._tag_objects import are_flags
-from torch_rgmp.io._types import Block, NoRowsError, Options
+from torch_rgmp.io._types import NoRowsError, RowBlock, in_batches
 from torch_rgmp.io.cells import Cell, clean
 
 _NOT_SPACE = re.compile(r"\S")
 
 
-def json_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
+def json_blocks(source: Source, options: ReadOptions, size: int) -> Iterator[RowBlock]:
     """Blocks of `size` records. An absent key is an empty cell; `{"a": {"b": 1}}` gives `a.b`."""
     source.is_nested = True
-    records = _records(source, options)
-    while batch := list(islice(records, size)):
+    for batch in in_batches(_records(source, options), size):
         names = dict.fromkeys(name for _, record in batch for name in record)
         columns = {name: [record.get(name) for _, record in batch] for name in names}
-        yield Block(source, columns, [line for line, _ in batch])
+        yield RowBlock(source, columns, [line for line, _ in batch])
 
 
-def _records(source: Source, options: Options) -> Iterator[tuple[int, dict[str, Cell]]]:
-    names: dict[str, str] = {}
-    spellings: dict[str, str] = {}
-    rows = written = 0
+def _records(source: Source, options: ReadOptions) -> Iterator[tuple[int, dict[str, Cell]]]:
+    """Each row's place, and its cells by the name of their column."""
+    columns = _Columns()
     labels = set(map(fold, options.labels))
-    for number, value in _values(source, options):
+    written = 0
+    for count, (number, value) in enumerate(_values(source, options), start=1):
         if isinstance(value, list) and list(map(type, value)) == [str, dict]:  # spaCy's examples
             value = {"text": value[0], **value[1]}
         if not isinstance(value, dict):
             raise source.error(f"expected one JSON object per row, not {shorten(value)}", number)
         try:
-            record = _unique(list(_flattened(value, "", labels)))
+            cells = columns.cells_of(_unique(list(_flattened(value, "", labels))))
         except (ValueError, RecursionError) as error:
             raise source.error(str(error), number) from None
-        # A key that an earlier record spelled in another case is the same column, unless one
-        # record has both spellings.
-        taken = {names[key] for key in record if key in names}
-        for key in record:
-            if key not in names:
-                usual = spellings.setdefault(fold(key), tidy(key))
-                names[key] = key if usual in taken else usual
-                taken.add(names[key])
-        cells = {names[key]: clean(value) for key, value in record.items()}
-        if len(cells) < len(record):
-            raise source.error("two keys differ only in spaces or letter case", number)
-        rows, written = rows + 1, written + len(cells)
-        if len(names) > _limits.COLUMNS or rows * len(names) - written > _limits.IMPLIED_CELLS:
+        written += len(cells)
+        keys = len(columns.of_key)
+        if keys > _limits.COLUMNS or count * keys - written > _limits.IMPLIED_CELLS:
             raise source.error(
-                f"{len(names):,} different keys in {rows:,} records are past the limit for a "
-                "table; save sparse data as libsvm or npz",
+                f"{keys:,} different keys in {count:,} records are past the limit for a table; "
+                "save sparse data as libsvm or npz",
                 number,
             )
         yield number, cells
 
 
-def _values(source: Source, options: Options) -> Iterator[tuple[int, Any]]:
+class _Columns:
+    """Each key's column. Keys that differ in letter case share one, unless a record has both."""
+
+    def __init__(self) -> None:
+        self.of_key: dict[str, str] = {}
+        self._first_spellings: dict[str, str] = {}
+
+    def cells_of(self, record: dict[str, Any]) -> dict[str, Cell]:
+        """The values of a flat record, by the name of their column."""
+        taken = {self.of_key[key] for key in record if key in self.of_key}
+        for key in record:
+            if key not in self.of_key:
+                usual = self._first_spellings.setdefault(fold(key), tidy(key))
+                self.of_key[key] = key if usual in taken else usual
+                taken.add(self.of_key[key])
+        cells = {self.of_key[key]: clean(value) for key, value in record.items()}
+        if len(cells) < len(record):
+            raise ValueError("two keys differ only in spaces or letter case")
+        return cells
+
+
+def _values(source: Source, options: ReadOptions) -> Iterator[tuple[int, Any]]:
     """Each row's place and value. JSON Lines is streamed, and all else is read whole."""
     lines = ((number, line) for number, line in source.lines() if line.strip())
     start = list(islice(lines, 2))
@@ -75,7 +86,7 @@ def _values(source: Source, options: Options) -> Iterator[tuple[int, Any]]:
         return
     values = _decoded(source, "".join(line for _, line in source.lines()), "JSON")
     if len(values) == 1:
-        values = values[0] if isinstance(values[0], list) else _rows_of(source, options, values[0])
+        values = _rows_of(source, options, values[0])
     if not values:
         raise NoRowsError(str(source.error("no rows of data")))
     source.unit = "record"
@@ -92,33 +103,43 @@ def _is_whole(line: str) -> bool:
 
 def _decoded(source: Source, text: str, expected: str, line: int | None = None) -> list[Any]:
     """The values that follow one another in a text, which is the file or one `line` of it."""
-    values, end = [], 0
+    values = []
+    found = _NOT_SPACE.search(text)
     try:
-        while start := _NOT_SPACE.search(text, end):
-            value, end = _DECODER.raw_decode(text, start.start())
+        while found:
+            value, end = _DECODER.raw_decode(text, found.start())
             values.append(value)
+            found = _NOT_SPACE.search(text, end)
     except (ValueError, RecursionError) as error:
         message = f"expected {expected} ({getattr(error, 'msg', error)})"
         raise source.error(message, line or getattr(error, "lineno", None)) from None
     return values
 
 
-def _rows_of(source: Source, options: Options, whole: Any) -> list[Any]:
-    """The rows of a file that holds a single object: itself, or the records that it wraps."""
+def _rows_of(source: Source, options: ReadOptions, whole: Any) -> list[Any]:
+    """The rows of a file that holds a single value: its items, the records that it wraps, or it."""
+    if isinstance(whole, list):
+        return whole
     if not isinstance(whole, dict) or options.format == "jsonl":
         return [whole]
-    parts = list(whole.values())
-    by_column = len(parts) > 1 and (
-        all(isinstance(p, dict) and p and p.keys() == parts[0].keys() for p in parts)
-        or all(isinstance(p, list) and len(p) == len(parts[0]) > 1 for p in parts)
-    )
-    if by_column or {"columns", "data"} <= whole.keys():
+    if _are_columns(list(whole.values())) or {"columns", "data"} <= whole.keys():
         fix = "save it as an array of objects, as pandas' to_json(orient='records') does"
         raise source.error(f"holds a table as one object, and not an object per row; {fix}")
-    lists = [k for k, p in whole.items() if isinstance(p, list) and set(map(type, p)) == {dict}]
-    if len(lists) == 1 and not names_a_column(list(whole), options):
-        return whole[lists[0]]
+    lists = [part for part in whole.values() if isinstance(part, list)]
+    lists_of_records = [part for part in lists if set(map(type, part)) == {dict}]
+    if len(lists_of_records) == 1 and not names_a_column(list(whole), options):
+        return lists_of_records[0]
     return [whole]
+
+
+def _are_columns(parts: list[Any]) -> bool:
+    """Whether these are several objects with the same keys, or several lists of one length."""
+    if len(parts) < 2:
+        return False
+    first = parts[0]
+    if all(isinstance(part, dict) for part in parts):
+        return bool(first) and all(part.keys() == first.keys() for part in parts)
+    return all(isinstance(part, list) and len(part) == len(first) > 1 for part in parts)
 
 
 def _flattened(
@@ -133,7 +154,8 @@ def _flattened(
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
+    record = dict(pairs)
+    if len(record) < len(pairs):
         key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise ValueError(f"the key {shorten(key)} appears twice")
     return record

@@ -36,14 +36,16 @@ def chosen_columns(
     chosen: list[int] = []
     for pattern in patterns:
         asked = f"{option(asker)} asks for {shorten(pattern)}"
-        if (count := len(index.find(pattern))) > 1:
+        count = len(index.find(pattern))
+        if count > 1:
             raise source.error(f"{asked}, but {count} columns match it")
         found = index.match(pattern) or index.match(f"{pattern}.*")
         if strict and not found:
-            is_number = re.fullmatch(r"[0-9]+(:[0-9]+)?", pattern) and not are_numbered(names)
-            fix = f"; if it has no header, {option('header_row', 0)} numbers its columns from 1"
             message = f"{asked}, which matches no column of {listing(names)}"
-            raise source.error(message + (fix if is_number else ""))
+            if re.fullmatch(r"[0-9]+(:[0-9]+)?", pattern) and not are_numbered(names):
+                fix = f"{option('header_row', 0)} numbers its columns from 1"
+                message += f"; if it has no header, {fix}"
+            raise source.error(message)
         chosen += found
     return list(dict.fromkeys(chosen))
 
@@ -51,16 +53,19 @@ def chosen_columns(
 def label_order(source: Source, found: Sequence[str], names: Sequence[str]) -> list[int]:
     """Where each of the expected `names` is among the labels that were `found`."""
     index = NameIndex(found)
-    if absent := [name for name in names if len(index.find(name)) != 1]:
+    absent = [name for name in names if len(index.find(name)) != 1]
+    if absent:
         raise source.error(f"has no labels named {listing(absent)}; check {option('labels')}")
     order = [index.find(name)[0] for name in names]
-    if extra := sorted(set(range(len(found))).difference(order)):
-        source.warn(f"left out labels that are not known: {listing([found[j] for j in extra])}")
+    unused = sorted(set(range(len(found))).difference(order))
+    if unused:
+        source.warn(f"left out labels that are not known: {listing([found[j] for j in unused])}")
     return order
 
 
 def _listed_columns(source: Source, names: Sequence[str], path: str, strict: bool) -> list[int]:
-    exact, loose = NameIndex(names), NameIndex([_unescaped(name) for name in names])
+    exact = NameIndex(names)
+    loose = NameIndex([_unescaped(name) for name in names])
     found = {name: exact.find(name) or loose.find(_unescaped(name)) for name in _read_names(path)}
     unmatched = [name for name, positions in found.items() if len(positions) != 1]
     if strict and unmatched:

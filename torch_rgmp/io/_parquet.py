@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from torch_rgmp._utils.names import tidy
 from torch_rgmp._utils.optional import require
 from torch_rgmp.io import _limits
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io._types import RowBlock
 from torch_rgmp.io.cells import clean
 
 
-def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
+def parquet_blocks(source: Source, options: ReadOptions, size: int) -> Iterator[RowBlock]:
     """Blocks of at most `size` rows. The fields of a struct become columns `struct.field`."""
     pyarrow = require("pyarrow", "Reading Parquet")
     parquet = require("pyarrow.parquet", "Reading Parquet")
@@ -33,5 +34,5 @@ def parquet_blocks(source: Source, options: Options, size: int) -> Iterator[Bloc
             }
             if len(columns) < table.num_columns:
                 raise source.error("two columns have the same name; rename one")
-            yield Block(source, columns, range(start, start + len(table)))
+            yield RowBlock(source, columns, range(start, start + len(table)))
             start += len(table)

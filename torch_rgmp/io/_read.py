@@ -1,59 +1,33 @@
-"""The entry points, which choose a reader and check the options."""
+"""The entry points: from the paths of files to a data set."""
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import sparse
-
-from torch_rgmp._utils.messages import argument, option
-from torch_rgmp._utils.names import are_numbered
+from torch_rgmp._utils.messages import option
 from torch_rgmp._utils.typing import FilePath
-from torch_rgmp.io import _fasttext, _limits
-from torch_rgmp.io._arff import read_arff
-from torch_rgmp.io._csv import csv_blocks
+from torch_rgmp.io._corrections import corrected
 from torch_rgmp.io._detect import detect_format
-from torch_rgmp.io._join import aligned, check_columns, joined, respelled
-from torch_rgmp.io._json import json_blocks
-from torch_rgmp.io._label_columns import chosen_columns, label_order
-from torch_rgmp.io._libsvm import read_libsvm
-from torch_rgmp.io._npz import read_npz
-from torch_rgmp.io._parquet import parquet_blocks
-from torch_rgmp.io._rows import as_asked, check_labels, check_rows, finished
+from torch_rgmp.io._formats import MATRIX_READERS, table_blocks, whole_table
+from torch_rgmp.io._join import aligned, as_one_table, check_columns, joined
+from torch_rgmp.io._lacking_tags import with_lacking_tags_settled
+from torch_rgmp.io._matrix import with_chosen_features, with_named_labels
+from torch_rgmp.io._options import Names, ReadOptions, checked_options
+from torch_rgmp.io._review import check_is_no_sheet, reviewed
+from torch_rgmp.io._rows import as_examples, check_labels, check_rows
 from torch_rgmp.io._source import Source
 from torch_rgmp.io._table import TableReading
-from torch_rgmp.io._tag_names import TagNames, named, read_tag_names
-from torch_rgmp.io._types import Block, Dataset, Options, ReadError, concatenate, label_matrix
-from torch_rgmp.io._xlsx import xlsx_blocks
-
-_TABLES = {
-    "csv": csv_blocks,
-    "tsv": csv_blocks,
-    "xlsx": xlsx_blocks,
-    "parquet": parquet_blocks,
-    "jsonl": json_blocks,
-    "json": json_blocks,
-    "fasttext": _fasttext.fasttext_blocks,
-}
-_MATRICES = {"arff": read_arff, "libsvm": read_libsvm, "npz": read_npz}
-_CHOICES = {
-    "decimal": (".", ","),
-    "empty_labels": ("absent", "missing"),
-    "untagged_rows": ("keep", "skip"),
-    "repeated_rows": ("keep", "merge"),
-}
-_BLOCK_ROWS = 1024  # few enough for a reader's rows to stay in the CPU's cache
-
-LabelSource = str | os.PathLike[str] | Sequence[str] | None
+from torch_rgmp.io._tag_changes import dropped_labels
+from torch_rgmp.io._tag_names import TagNames
+from torch_rgmp.io._totals import without_sums
+from torch_rgmp.io._types import Dataset, ReadError, RowBlock, concatenate
 
 
 def read(
     path: FilePath | Sequence[FilePath],
-    labels: LabelSource = None,
+    labels: Names = None,
     *,
     columns: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
@@ -63,9 +37,14 @@ def read(
     new_tags: bool = False,
     tag_separator: str | None = None,
     tag_names: TagNames | None = None,
+    rename_tags: Mapping[str, str] | None = None,
+    drop_tags: str | Sequence[str] = (),
+    tags_not_in_file: str | None = None,
+    corrections: FilePath | Sequence[FilePath] = (),
     empty_labels: str | None = None,
     untagged_rows: str | None = None,
     repeated_rows: str | None = None,
+    column_types: Mapping[str, str] | None = None,
     text_columns: Sequence[str] = (),
     number_columns: Sequence[str] | None = None,
     encoding: str | None = None,
@@ -87,7 +66,8 @@ def read(
 
     Args:
         path: A CSV, TSV, xlsx, Parquet, JSON, JSON Lines, fastText, ARFF, libsvm or npz file; or
-            several, as a list or a pattern such as `"fold*.json"`, whose rows are joined.
+            several, as a list or a pattern such as `"fold*.json"`, whose rows are joined. A later
+            table's row replaces an earlier table's row that has the same id and features.
         labels: The columns of tags, or of 0 and 1, each as a name, a pattern such as `"tag_*"` or
             a range such as `"anger:trust"`; the path of a Mulan XML file; or the name of an npz
             array. By default those that the file declares, if any.
@@ -103,12 +83,20 @@ def read(
             whichever one of `|`, `;`, `,` and tab the column holds.
         tag_names: Names for tags that are numbers: a mapping, or a list or a file with a name on
             each line, which count from 0.
+        rename_tags: The new name of each of some tags. Tags that get the same name are merged.
+        drop_tags: Tags to leave out. Their rows stay.
+        tags_not_in_file: For a tag that one of several files lacks beyond chance: `"unknown"` if
+            that file was tagged without it in mind, which makes it a missing label there; or
+            `"absent"` if it applies to no row there. By default such files are refused.
+        corrections: Sheets that `rgmp audit` wrote. The lines marked under `accept` are applied.
         empty_labels: What an empty cell of a label's own column means: `"absent"` or `"missing"`.
             By default it is absent if no cell says no, and missing if many do.
         untagged_rows: `"skip"` if rows without tags are not yet tagged; `"keep"` if no tag applies
-            to them. By default they are kept, but a long run of them is refused.
+            to them. By default they are kept, but many, or a long run, are refused.
         repeated_rows: `"merge"` if a table has a row for each tag of an example; `"keep"` if equal
             rows with different tags are examples of their own. By default many such are refused.
+        column_types: As for a classifier. Here it tells which rows of several files are the same:
+            an `"id"` column names a row, and an `"ignore"` column need not be equal.
         text_columns: Columns of a table that stay text even if they look like numbers. Names
             that the file lacks are ignored.
         number_columns: The only columns that have to be numbers. Another one whose decimal mark
@@ -138,7 +126,7 @@ def read(
         >>> data.X["price"].tolist(), data.label_names, data.decimals
         ([1234.5, 7.0], ['a', 'b'], {'price': ','})
     """
-    options = _checked(
+    options = checked_options(
         path,
         labels,
         columns=columns,
@@ -149,9 +137,13 @@ def read(
         new_tags=new_tags,
         tag_separator=tag_separator,
         tag_names=tag_names,
+        rename_tags=rename_tags,
+        drop_tags=drop_tags,
+        tags_not_in_file=tags_not_in_file,
         empty_labels=empty_labels,
         untagged_rows=untagged_rows,
         repeated_rows=repeated_rows,
+        column_types=column_types,
         text_columns=text_columns,
         number_columns=number_columns,
         encoding=encoding,
@@ -166,35 +158,26 @@ def read(
         zero_based=zero_based,
     )
     sources = [Source(file, encoding) for file in expand_paths(path)]
-    formats = []
-    blocks = []
-    matrices = []
-    for source in sources:
-        with source:
-            found = format or detect_format(source, options)
-            formats.append(found)
-            if found in _MATRICES:
-                matrices.append(_read_matrix(source, options, found))
-            else:
-                rows = _blocks(source, replace(options, format=found), _BLOCK_ROWS)
-                blocks.append(concatenate(source, rows))
-                if not blocks[-1].lines:
-                    raise source.error("no rows of data")
-        if blocks and matrices:
-            raise source.error(f"{found} cannot be joined with {formats[0]}; convert one of them")
+    format, tables, matrices = _open_all(sources, options)
+    options = replace(options, format=format)
     if matrices:
-        data = joined(matrices if len(matrices) == 1 else aligned(sources, matrices))
+        data = _from_matrices(sources, matrices, options)
     else:
-        data = _read_tables(blocks, options, formats[0])
-    if data.y is not None:
-        data = as_asked(data, options)
-        check_labels(sources[0], data, options)
+        tables = as_one_table(tables)
+        data = _from_tables(tables, options)
+    if data.y is None:
+        return data
+    if corrections:
+        cells = concatenate(sources[0], tables) if tables else None
+        for sheet_path in expand_paths(corrections):
+            data = reviewed(data, cells, sheet_path, options)
+    check_labels(sources[0], data, options)
     return data
 
 
 def read_batches(
     path: str | os.PathLike[str],
-    labels: LabelSource = None,
+    labels: Names = None,
     *,
     batch_size: int = 4096,
     **options: Any,
@@ -203,13 +186,14 @@ def read_batches(
 
     A table is streamed twice: once, before the first batch, to decide how each column is read,
     and once to convert it. ARFF, libsvm and npz files are read whole and sliced. Rows are taken as
-    they come: repeated rows cannot be merged, and neither they nor untagged rows are refused.
+    they come: repeated rows cannot be merged, neither they nor untagged rows are refused, and a
+    last row of sums is left out only if a word such as `Total` marks it.
 
     Args:
         path: One file, as for `read`.
         labels: As for `read`.
         batch_size: The most rows in a batch. A DataFrame's index counts on across batches.
-        **options: The options of `read`.
+        **options: The options of `read`, but for `corrections`.
 
     Example:
         >>> from pathlib import Path
@@ -219,127 +203,106 @@ def read_batches(
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    checked = _checked(path, labels, **options)
+    checked = checked_options(path, labels, **options)
     if checked.repeated_rows == "merge":
         raise ValueError(f"{option('repeated_rows', 'merge')} needs the whole file; use read")
     batches = _batches(Source(path, checked.encoding), checked, batch_size)
-    return filter(len, (as_asked(batch, checked) for batch in batches))
-
-
-def _batches(source: Source, options: Options, size: int) -> Iterator[Dataset]:
-    with source:
-        format = options.format or detect_format(source, options)
-        if format in _MATRICES:
-            data = _read_matrix(source, options, format)
-            for start in range(0, len(data), size):
-                yield data.take(slice(start, start + size))
-            return
-        options = replace(options, format=format)
-        reading = _reading(source, options, _blocks(source, options, _BLOCK_ROWS), format)
-        start = 0
-        for block in _blocks(source, options, size):
-            yield replace(reading.convert(block, start), format=format)
-            start += len(block.lines)
-
-
-def _blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
-    return finished(_TABLES[str(options.format)](source, options, size), options)
-
-
-def _read_tables(blocks: list[Block], options: Options, format: str) -> Dataset:
-    """The rows of all files, which have a block each."""
-    blocks = respelled(blocks)
-    reading = _reading(blocks[0].source, options, blocks, format)
-    check_columns(blocks, reading, options)
-    data = joined([reading.convert(block) for block in blocks])
-    if reading.lists_tags:
-        check_rows(data, blocks, options)
-    return replace(data, format=format)
-
-
-def _reading(
-    source: Source, options: Options, blocks: Iterable[Block], format: str
-) -> TableReading:
-    if format != "fasttext":
-        return TableReading(source, options, blocks)
-    texts = [*options.text_columns, _fasttext.TEXT]
-    options = replace(options, text_columns=texts, tag_separator="")
-    return TableReading(source, options, blocks, [_fasttext.TAGS])
+    return filter(len, (_as_asked(batch, checked) for batch in batches))
 
 
 def expand_paths(path: FilePath | Sequence[FilePath]) -> list[FilePath]:
     """Each file, with patterns expanded, since not every shell does that."""
+    patterns = [path] if isinstance(path, str | os.PathLike) else path
     paths: list[FilePath] = []
-    for own in [path] if isinstance(path, str | os.PathLike) else path:
-        found = [] if os.path.exists(own) else sorted(glob.glob(os.path.expanduser(own)))
-        paths += found or [own]
+    for pattern in patterns:
+        if os.path.exists(pattern):
+            paths.append(pattern)
+        else:
+            paths += sorted(glob.glob(os.path.expanduser(pattern))) or [pattern]
     if not paths:
         raise ReadError("there is no file to read")
     return paths
 
 
-def _checked(path: object, labels: LabelSource, **others: Any) -> Options:
-    for name in ("columns", "keep", "text_columns"):
-        others[name] = _as_names(others.get(name))
-    if others.get("tag_names") is not None:
-        others["tag_names"] = read_tag_names(others["tag_names"])
-    options = Options(_as_names(labels), **others)
-    if options.label_names is not None:
-        options = replace(options, label_names=_as_names(options.label_names))
-    if options.delimiter == "\\t" or (options.format == "tsv" and options.delimiter is None):
-        options = replace(options, delimiter="\t")
-
-    def check(name: str, is_valid: Callable[[Any], bool], expected: str) -> None:
-        if (value := getattr(options, name)) is not None and not is_valid(value):
-            raise ReadError(f"{path}: {argument(name)} must be {expected}, got {value!r}")
-
-    formats, most = [*_TABLES, *_MATRICES], _limits.SPARSE_FEATURES
-    for name in ("format", "fallback_format"):
-        check(name, lambda format: format in formats, f"one of {', '.join(formats)}")
-    for name, choices in _CHOICES.items():
-        check(name, choices.__contains__, " or ".join(map(repr, choices)))
-    check("decimals", lambda marks: set(marks.values()) <= {".", ","}, "'.' or ',' for each column")
-    check("delimiter", lambda c: len(c) == 1 and c not in '"\r\n', "one character, not a quote")
-    check("header_row", lambda line: line >= 0, "a line from 1, or 0 for no header")
-    check("n_features", lambda width: 0 < width <= most, f"between 1 and {most:,}")
-    return options
+def _open_all(
+    sources: list[Source], options: ReadOptions
+) -> tuple[str, list[RowBlock], list[Dataset]]:
+    """The first file's format; and each file's cells if they are tables, or else its matrices."""
+    formats = []
+    tables = []
+    matrices = []
+    for source in sources:
+        with source:
+            format = options.format or detect_format(source, options)
+            formats.append(format)
+            file_options = replace(options, format=format)
+            if format in MATRIX_READERS:
+                matrices.append(_read_matrix(source, file_options))
+            else:
+                tables.append(without_sums(whole_table(source, file_options)))
+        if tables and matrices:
+            raise source.error(f"{format} cannot be joined with {formats[0]}; convert one of them")
+    return formats[0], tables, matrices
 
 
-def _as_names(names: LabelSource) -> tuple[str, ...]:
-    if isinstance(names, str | os.PathLike):
-        return (os.fspath(names),)
-    return () if names is None else tuple(map(str, names))
+def _read_matrix(source: Source, options: ReadOptions) -> Dataset:
+    data = MATRIX_READERS[str(options.format)](source, options)
+    return with_chosen_features(source, replace(data, format=options.format), options)
 
 
-def _read_matrix(source: Source, options: Options, format: str) -> Dataset:
-    data = replace(_MATRICES[format](source, options), format=format)
-    X: Any = getattr(data.X, "iloc", data.X)
-    names = data.feature_names
-    if kept := chosen_columns(source, names, options.keep, "keep"):
-        cells = X[:, kept].toarray() if sparse.issparse(X) else X[:, kept]
-        data = replace(data, kept=pd.DataFrame(cells, columns=[names[i] for i in kept]))
-    if options.columns and are_numbered(names):
-        raise source.error(f"its features have no names for {option('columns')} to choose by")
-    if options.columns:
-        chosen = sorted(chosen_columns(source, names, options.columns, "columns"))
-        data = replace(data, X=X[:, chosen], feature_names=[names[i] for i in chosen])
-    if data.y is not None:
-        data = _with_tag_names(source, data, options)
-    if data.y is None or options.label_names in (None, tuple(data.label_names)):
+def _from_matrices(sources: list[Source], parts: list[Dataset], options: ReadOptions) -> Dataset:
+    if options.label_names is not None:  # then each file may have further labels of its own
+        pairs = zip(sources, parts, strict=True)
+        parts = [with_named_labels(source, part, options) for source, part in pairs]
+    parts = aligned(sources, parts)
+    data = joined(parts)
+    if options.label_names is None:
+        data = with_named_labels(sources[0], data, options)
+    data = _as_asked(data, options)
+    if options.format != "libsvm" or data.y is None:  # the others say no to a label outright
         return data
-    labels = list(options.label_names or ())
-    order = label_order(source, data.label_names, labels)
-    return replace(data, y=data.y[:, order], label_names=labels)
+    last_numbers = [part.row_numbers[-1] for part in parts]
+    return with_lacking_tags_settled(data, sources, last_numbers, [], options)
 
 
-def _with_tag_names(source: Source, data: Dataset, options: Options) -> Dataset:
-    """With a label for each name, if the file numbers its labels."""
-    if options.tag_names is None or not are_numbered(data.label_names):
+def _from_tables(tables: list[RowBlock], options: ReadOptions) -> Dataset:
+    for table in tables[1:]:
+        check_is_no_sheet(table)
+    tables, replaced, corrections = corrected(tables, options)
+    sources = [table.source for table in tables]
+    reading = TableReading(sources[0], options, tables)
+    check_columns(tables, reading, options)
+    data = joined([reading.convert(table) for table in tables])
+    data = replace(data, replaced_rows=replaced)
+    if not reading.lists_tags:
+        return _as_asked(data, options)
+    check_rows(data, tables, options)
+    data = _as_asked(data, options)
+    last_numbers = [table.numbers[-1] for table in tables]
+    return with_lacking_tags_settled(data, sources, last_numbers, corrections, options)
+
+
+def _batches(source: Source, options: ReadOptions, size: int) -> Iterator[Dataset]:
+    with source:
+        options = replace(options, format=options.format or detect_format(source, options))
+        if options.format in MATRIX_READERS:
+            data = with_named_labels(source, _read_matrix(source, options), options)
+            for start in range(0, len(data), size):
+                yield data.take(slice(start, start + size))
+            return
+        reading = TableReading(source, options, table_blocks(source, options))
+        start = 0
+        for block in table_blocks(source, options, size):
+            yield reading.convert(block, start)
+            start += len(block.lines)
+
+
+def _as_asked(data: Dataset, options: ReadOptions) -> Dataset:
+    """`data` under `repeated_rows`, `untagged_rows` and `drop_tags`."""
+    if data.y is None:
         return data
-    cells = sparse.coo_matrix(data.y)
-    names = named(source, [data.label_names[j] for j in np.unique(cells.col)], options)
-    labels = pd.Index(sorted(set(options.tag_names.names.values())))
-    places = labels.get_indexer([names[data.label_names[j]] for j in cells.col])
-    y = sparse.csr_matrix((cells.data, (cells.row, places)), (len(data), len(labels)))
-    y.data = np.minimum(y.data, 1)  # two numbers may have one name
-    return replace(data, y=label_matrix(y), label_names=list(labels))
+    data = as_examples(data, options)
+    dropped = dropped_labels(data.label_names, options)
+    if dropped:
+        return data.with_labels(set(data.label_names).difference(dropped))
+    return data

@@ -16,6 +16,7 @@ from typing import IO, Any, Self
 
 from torch_rgmp._utils.messages import option
 from torch_rgmp.io import _limits
+from torch_rgmp.io._encoding import SAMPLE_BYTES, find_encoding
 from torch_rgmp.io._types import ReadError
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -23,8 +24,6 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-# The first two would take plain ASCII for their escapes. The last lacks Windows' quotes and euro.
-_UNUSED_ENCODINGS = ("utf-7", "hz", "iso8859-1")
 _CHUNK_BYTES = 2**20
 
 
@@ -42,19 +41,24 @@ class Source:
     is_nested = False
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
-        self.path, self._encoding = Path(path).expanduser(), encoding
+        self.path = Path(path).expanduser()
+        self._encoding = encoding
         self._warned: set[str] = set()
+        if not self.path.exists():
+            raise self.error("no such file")
         if not self.path.is_file():
-            raise self.error("not a regular file" if self.path.exists() else "no such file")
+            raise self.error("not a regular file")
 
     def __enter__(self) -> Self:
         with ExitStack() as opened, self.parsing("a plain or compressed file"):
-            file = self._stream = opened.enter_context(self.path.open("rb"))
-            for magic, decompress in _DECOMPRESSORS.items():
-                if self._stream is file and re.match(magic, file.peek(16)):
+            file = opened.enter_context(self.path.open("rb"))
+            self._stream: IO[bytes] = file
+            for signature, decompress in _DECOMPRESSORS.items():
+                if re.match(signature, file.peek(16)):
                     self._stream = opened.enter_context(decompress(file))
-            while self._stream is not file and self._stream.read(_CHUNK_BYTES):
-                self.check_expansion(self._stream.tell(), file.tell())  # before any is parsed
+                    while self._stream.read(_CHUNK_BYTES):  # all of it, before any is parsed
+                        self.check_expansion(self._stream.tell(), file.tell())
+                    break
             self._opened = opened.pop_all()
         return self
 
@@ -109,8 +113,9 @@ class Source:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Line numbers from 1 and lines, with every kind of line ending turned into `\\n`."""
-        text, number = self._text, 0
+        text = self._text
         text.seek(0)
+        number = 0
         read_line = partial(text.readline, _limits.LINE_CHARACTERS)
         try:
             for number, line in enumerate(iter(read_line, ""), start=1):
@@ -123,7 +128,8 @@ class Source:
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # it decodes some lines ahead
                 number += error.object[: error.start].count(b"\n")
-            message = f"not {text.encoding} text; set {option('encoding')}"
+            fix = f"set {option('encoding')}, or mend this line if the others are"
+            message = f"not {text.encoding} text; {fix}"
             raise self.error(message, number + 1) from None
 
     @cached_property
@@ -135,8 +141,7 @@ class Source:
             raise self.error(f"{option('encoding', encoding)} is not a text encoding") from None
 
     def _find_encoding(self) -> str:
-        import chardet
-
-        start = self.rewound().read(chardet.DEFAULT_MAX_BYTES + 1)  # so that it sees a cut
-        found = chardet.detect(start, exclude_encodings=_UNUSED_ENCODINGS)["encoding"]
-        return "utf-8" if found in (None, "ascii") else str(found)
+        try:
+            return find_encoding(self.rewound().read(SAMPLE_BYTES))
+        except ValueError as doubt:
+            raise self.error(str(doubt)) from None

@@ -52,21 +52,32 @@ def check_are_tags(
     if not tags:
         return
     fix = f"give each label a column of 0 and 1, or set {option(asker)} if these are tags"
-    shown = listing(tags)
-    words = {word for tag in tags for word in tag.split()}
-    are_numbers = _all_match(_NUMBER, tags)
-    are_counts = are_numbers and len({len(row) for row in rows if row}) == 1
-    are_counts = are_counts and any(len(set(row)) < len(row) for row in rows)
-    are_bits = _all_match("[01]{3,}", tags) and len(set(map(len, tags))) == 1
-    if are_counts or are_bits or (len(words) > 1 and _all_match(_FLAG, words)):
-        raise ValueError(f"{shown} look like vectors of 0 and 1; {fix}")
-    has_fractions = any(re.search(r"\.0*[1-9]", tag) for tag in tags)
-    scores = [text for text in texts if text]
-    are_scores = _all_match(_SCORE, scores) and any(re.search("[,%]", text) for text in scores)
-    if (are_numbers and has_fractions) or are_scores:
-        raise ValueError(f"{listing(scores or tags)} look like scores; {fix}")
+    if _are_vectors(tags, rows):
+        raise ValueError(f"{listing(tags)} look like vectors of 0 and 1; {fix}")
+    filled = [text for text in texts if text]
+    if _are_scores(tags, filled):
+        raise ValueError(f"{listing(filled or tags)} look like scores; {fix}")
     if _all_match(_NAME_AND_VALUE, tags):
-        raise ValueError(f"{shown} look like names that each have a value; {fix}")
+        raise ValueError(f"{listing(tags)} look like names that each have a value; {fix}")
+
+
+def _are_vectors(tags: Sequence[str], rows: Collection[Sequence[str]]) -> bool:
+    """Such as `[0, 2, 0]`, `0101` or `0 1 0`."""
+    have_one_length = len({len(row) for row in rows if row}) == 1
+    repeat_a_tag = any(len(set(row)) < len(row) for row in rows)
+    if _all_match(_NUMBER, tags) and have_one_length and repeat_a_tag:
+        return True
+    if _all_match("[01]{3,}", tags) and len(set(map(len, tags))) == 1:
+        return True
+    words = {word for tag in tags for word in tag.split()}
+    return len(words) > 1 and _all_match(_FLAG, words)
+
+
+def _are_scores(tags: Sequence[str], texts: Collection[str]) -> bool:
+    """Such as `0.85`; or `0,85` and `85%`, which show only in the whole text of a cell."""
+    if _all_match(_NUMBER, tags) and any(re.search(r"\.0*[1-9]", tag) for tag in tags):
+        return True
+    return _all_match(_SCORE, texts) and any(re.search("[,%]", text) for text in texts)
 
 
 def check_split(

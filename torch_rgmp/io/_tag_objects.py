@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch_rgmp._utils.messages import listing, shorten
 from torch_rgmp.io.cells import as_text, clean
 
+# How a yes or no is printed. Unlike `==`, this takes any value of an object.
 _FLAGS = {"0", "1", "0.0", "1.0", "False", "True", "None"}
 # Where an object keeps its tags, as Label Studio's do; and where one tag's object keeps its name.
 _LIST_KEYS = ("choices", "taxonomy", "labels", "tags")
@@ -85,10 +86,13 @@ def _tags_of_object(record: dict[Any, Any], is_item: bool) -> list[Tag]:
     if not is_item and set(map(repr, record.values())) <= _FLAGS:
         return [Tag(str(name)) for name, value in record.items() if value]
     for key in _NAME_KEYS:
-        if isinstance(name := record.get(key), str):
+        name = record.get(key)
+        if isinstance(name, str):
             return tags_in(name) if _applies(name, record) else []
-    if is_item and len(record) == 1 and not set(map(repr, record.values())) & {"True", "False"}:
-        return tags_in(*record.values(), is_item=True)
+    if is_item and len(record) == 1:  # {"id": 7}
+        (value,) = record.values()
+        if not isinstance(value, bool):
+            return tags_in(value, is_item=True)
     raise ValueError(
         f"an object with the keys {listing(list(record))} names no tags; list them under "
         "'choices', give each a 'name', or give each tag 0 or 1"
@@ -102,7 +106,8 @@ def _applies(name: str, record: Mapping[str, Any]) -> bool:
         # As a menu's values, 0 and "no" may as well stand for the tag. spaCy writes 0.0 or false.
         if verdict == 0 and not (key == "value" and type(verdict) is int):
             return False
-        is_no = str(verdict).lower() in {"no", "false"} - {name.lower()}
+        word = str(verdict).lower()
+        is_no = word in ("no", "false") and word != name.lower()
         if is_no or (isinstance(verdict, int | float) and verdict < 0.5):
             raise ValueError(
                 f"the tag {shorten(name)} has the {key} {verdict!r}, so it may or may not apply; "

@@ -1,22 +1,17 @@
-"""Labels held as one column of tags."""
+"""Splitting a column of tags, and giving each tag one spelling."""
 
-import ast
-import json
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
 
 from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp._utils.names import fold, tidy
+from torch_rgmp.io._tag_cells import Tags, hashable
 from torch_rgmp.io._tag_doubts import check_are_tags, check_split, splitter, trading_places
-from torch_rgmp.io._tag_objects import Tag, tags_in
-from torch_rgmp.io.cells import Cell, as_text, clean
-
-Tags = str | tuple[Tag, ...]  # a cell's text, or its tags if it is a list
+from torch_rgmp.io._tag_objects import Tag
+from torch_rgmp.io.cells import clean
 
 _SEPARATORS = "|;,\t\u3001\uff0c\uff1b\u060c"  # the last four are those of other scripts
 # What stands in brackets or quotes is never split: Delivery (post, courier).
@@ -25,22 +20,7 @@ _ENCLOSED = re.compile(
 )
 _HAS_BRACKETS = re.compile(r'[(\[{"\uff08]')
 _IN_ANGLES = re.compile(r"(<[^<>]+>\s*)+")  # as Stack Exchange writes tags
-_CUT_SHORT = re.compile(r"[\[({](.*[\s,])?(\.\.\.|\u2026)([\s,].*)?[]})]|\[[^]]*", re.S)
-_QUOTED = r"""[ub]?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_QUOTED_ITEMS = rf"(?:\s*+(?:{_QUOTED}|(?:nan|None|null|<NA>)(?!\w))\s*+,?)*+\s*"
-_QUOTED_LIST = re.compile(
-    rf"\[{_QUOTED_ITEMS}\]|\((?!\w+\)){_QUOTED_ITEMS}\)|\{{{_QUOTED_ITEMS}\}}|set\(\)"
-)
 _BARE_LIST = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([^(),]*,[^()]*\)|\(\)")
-# How Python, NumPy and R print a collection, and how NumPy prints one of its items.
-_WRAPPED = re.compile(
-    r"(?:frozenset|array)\(([\[{].*[]}])(?:,\s*dtype=[^()]*)?\)|c(\(\".*\"\))", re.S
-)
-_NUMPY_ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[0-9.]+)\)")
-_NESTED = re.compile(
-    r"""[\[\s]*\{\s*(['"]).*\1\s*:|\[\s*\[\s*['"0-9]|\[\s*\(\s*(?:['"]|[0-9]+,)""", re.S
-)
-_NO_ITEMS = ("frozenset()", "character(0)")
 # A vocabulary with this many labels for each second spelling is curated, and means the difference:
 # a library's 25,000 subjects have four, such as Windows beside windows.
 _CURATED = 1000
@@ -80,44 +60,6 @@ def parse_tags(
     return [[name for name, value in tags[cell].items() if value == 1] for cell in written]
 
 
-def hashable(cell: Cell) -> Tags:
-    """A cell as text, or as a tuple of tags if it is a list or an object, or spells one out."""
-    try:
-        if isinstance(cell, list | dict):
-            return tuple(tags_in(cell))
-        text = "" if cell is None else as_text(cell)
-        if _NESTED.match(text):
-            return tuple(tags_in(_literal(text)))
-    except RecursionError:
-        raise ValueError("a cell is nested too deeply to be a list of tags") from None
-    if text.endswith((")", "]", "}")):
-        wrapped = _WRAPPED.fullmatch(text)
-        text = _NUMPY_ITEM.sub(r"\1", (wrapped[1] or wrapped[2]) if wrapped else text)
-    if _QUOTED_LIST.fullmatch(text) or text in _NO_ITEMS:
-        # Item by item, because Python would join the items of NumPy's ['a' 'b'] into one.
-        return tuple(Tag(_unquote(item)) for item in re.findall(_QUOTED, text))
-    if _CUT_SHORT.fullmatch(text):
-        raise ValueError(
-            f"{shorten(text)} is a list that was cut short, by '...' or before its end; save the "
-            "lists whole, as with ';'.join(tags)"
-        )
-    if re.fullmatch(r"\[[-+0-9.e\s]*[0-9.]\s*\]", text):
-        return tuple(map(Tag, text[1:-1].split()))
-    return text
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError):
-        raise ValueError(f"{shorten(text)} is neither valid JSON nor a Python literal") from None
-
-
 def split_cells(
     cells: Mapping[Tags, int], separator: str | None, known: Sequence[str] | None, asker: str
 ) -> dict[Tags, dict[str, float]]:
@@ -139,12 +81,16 @@ def split_cells(
     as_tag = cache(Tag)  # one object for each name
     rows: dict[Tags, Sequence[Tag]] = {}
     for cell in cells:
-        rows[cell] = cell if isinstance(cell, tuple) else list(map(as_tag, parts.get(cell, [cell])))
+        if isinstance(cell, tuple):
+            rows[cell] = cell
+        else:
+            rows[cell] = list(map(as_tag, parts.get(cell, [cell])))
     names = _spellings(rows, cells, known or ())
     if separator is None:
         plain = {name for tag, name in names.items() if name and not tag.question}
         new = sorted(plain.difference(known or ()))
-        check_are_tags(new, [[tag.name for tag in row] for row in rows.values()], texts, asker)
+        written = [[tag.name for tag in row] for row in rows.values()]
+        check_are_tags(new, written, texts, asker)
         check_split(parts, marks, listed, known, asker)
     return {
         cell: {names[tag]: math.nan if tag.is_disputed else 1.0 for tag in row if names[tag]}
@@ -155,7 +101,8 @@ def split_cells(
 def _find_separator(texts: Collection[str], known: Sequence[str], asker: str) -> str:
     """The one separator that the texts use, or `""` if they use none."""
     in_names = set(_ENCLOSED.sub("", "\n".join(known)))
-    if "<" not in in_names and any(texts) and all(map(_IN_ANGLES.fullmatch, filter(None, texts))):
+    filled = [text for text in texts if text]
+    if "<" not in in_names and filled and all(map(_IN_ANGLES.fullmatch, filled)):
         return "<>"
     examples: dict[str, str] = {}
     for text in texts:
@@ -171,9 +118,10 @@ def _find_separator(texts: Collection[str], known: Sequence[str], asker: str) ->
         )
     if found:
         return found[0]
-    if not any(map(_INNER_HASH.search, texts)) or any(map(_INNER_HASH.search, known)):
-        return ""
-    return "#" if trading_places([*texts, *known], "#") else ""  # as doccano writes them
+    has_hashes = any(map(_INNER_HASH.search, texts)) and not any(map(_INNER_HASH.search, known))
+    if has_hashes and trading_places([*texts, *known], "#"):  # as doccano writes them
+        return "#"
+    return ""
 
 
 def _unbracketed(text: str) -> str:
@@ -186,20 +134,31 @@ def _split(text: str, marks: str, whole: Collection[str]) -> list[str]:
         return list(filter(None, map(str.strip, splitter(marks).split(text))))
     inner = _unbracketed(text)
     masked = _ENCLOSED.sub(lambda match: "_" * len(match[0]), inner)
-    cuts = [-1, *(match.start() for match in splitter(marks).finditer(masked)), len(inner)]
+    separators = [match.start() for match in splitter(marks).finditer(masked)]
+    cuts = [-1, *separators, len(inner)]
     parts = []
     first = 0
     while first < len(cuts) - 1:
-        start = cuts[first] + 1
-        longer = range(min(first + _MOST_PARTS, len(cuts) - 1), first + 1, -1) if whole else ()
-        first = next((i for i in longer if _key(inner[start : cuts[i]]) in whole), first + 1)
-        part = inner[start : cuts[first]].strip()
+        last = _end_of_tag(inner, cuts, first, whole)
+        part = inner[cuts[first] + 1 : cuts[last]].strip()
         if inner != text:
             part = part.strip("'\"")
         elif _key(part) not in whole and re.fullmatch('"[^"]*"', part):
             part = part[1:-1]
-        parts.append(part)
-    return list(filter(None, parts))
+        if part:
+            parts.append(part)
+        first = last
+    return parts
+
+
+def _end_of_tag(text: str, cuts: list[int], first: int, whole: Collection[str]) -> int:
+    """The cut that ends the tag after cut `first`: the next, unless a tag of `whole` goes on."""
+    if whole:
+        furthest = min(first + _MOST_PARTS, len(cuts) - 1)
+        for last in range(furthest, first + 1, -1):
+            if _key(text[cuts[first] + 1 : cuts[last]]) in whole:
+                return last
+    return first + 1
 
 
 def _spellings(
@@ -210,36 +169,38 @@ def _spellings(
     for cell, row in rows.items():
         for tag in row:
             uses[tag] += counts[cell]
-    answers = {(tag.question, _key(tag.name)) for tag in uses if tag.question}
-    share_answers = len({answer for _, answer in answers}) < len(answers)
     labels = {_key(name): name for name in reversed(known)}
-    written = {}
+    written = _written_names(uses, labels)
     spellings: Counter[str] = Counter()
     for tag, count in uses.items():
-        name = tag.name
-        if tag.question and _key(name) not in labels:
-            in_full = f"{tag.question}: {name}"
-            if share_answers or _key(in_full) in labels:
-                name = in_full
-        written[tag] = tidy(name)
         spellings[written[tag]] += count
     # Of spellings that are as common, `tax` comes before `Tax` and `tax.`.
-    for name in sorted(spellings, key=lambda s: (spellings[s], -len(s), s), reverse=True):
+    ranked = sorted(spellings, key=lambda name: (spellings[name], -len(name), name), reverse=True)
+    for name in ranked:
         labels.setdefault(_key(name), name)
-    exact = set(known)
-    if not known and (len(spellings) - len(labels)) * _CURATED <= len(labels):
-        exact = set(spellings)
+    is_curated = not known and (len(spellings) - len(labels)) * _CURATED <= len(labels)
+    exact = set(spellings if is_curated else known)
     return {tag: name if name in exact else labels[_key(name)] for tag, name in written.items()}
+
+
+def _written_names(tags: Collection[Tag], known: Collection[str]) -> dict[Tag, str]:
+    """Each tag's name, which starts with its question if several questions share an answer."""
+    answers = {(tag.question, _key(tag.name)) for tag in tags if tag.question}
+    share_answers = len({answer for _, answer in answers}) < len(answers)
+    names = {}
+    for tag in tags:
+        name = tag.name
+        if tag.question and _key(name) not in known:
+            in_full = f"{tag.question}: {name}"
+            if share_answers or _key(in_full) in known:
+                name = in_full
+        names[tag] = tidy(name)
+    return names
 
 
 def _key(tag: str) -> str:
     """The form in which two spellings of a tag are equal. A list may end in a full stop."""
     key = fold(tag)
-    return key[:-1] if key.endswith(".") and key[-4:-1].isalpha() else key
-
-
-def _unquote(item: str) -> str:
-    try:
-        return as_text(_literal(item))
-    except ValueError:
-        return item.lstrip("ub")[1:-1]
+    if key.endswith(".") and key[-4:-1].isalpha():
+        return key[:-1]
+    return key

@@ -1,9 +1,10 @@
 """What every reader takes, returns and raises."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from itertools import compress, islice
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,10 @@ from torch_rgmp.io.cells import Cell, noted_decimals
 
 if TYPE_CHECKING:
     from torch_rgmp.io._source import Source
-    from torch_rgmp.io._tag_names import NamedNumbers
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+ReadMatrix: TypeAlias = np.ndarray | sparse.csr_matrix  # as `read` returns one
+
+T = TypeVar("T")
 
 _DENSE_LABEL_CELLS = 50_000_000  # 200 MB as float32
 
@@ -47,10 +49,12 @@ class Dataset:
         label_columns: The columns that the labels came from.
         format: The format of the file, or of the first of several.
         row_numbers: Each row's number in the file, from 1. Empty rows, which are left out, count.
+        replaced_rows: How many rows were left out because a later file has their id and features.
+        corrected_tags: How many cells of `y` the sheets in `corrections` set.
     """
 
-    X: pd.DataFrame | Matrix
-    y: Matrix | None
+    X: pd.DataFrame | ReadMatrix
+    y: ReadMatrix | None
     feature_names: list[str]
     label_names: list[str]
     hierarchy: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
@@ -58,6 +62,8 @@ class Dataset:
     label_columns: list[str] = field(default_factory=list, kw_only=True)
     format: str | None = field(default=None, kw_only=True)
     row_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, int), kw_only=True)
+    replaced_rows: int = field(default=0, kw_only=True)
+    corrected_tags: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.row_numbers) != len(self):
@@ -66,33 +72,50 @@ class Dataset:
     @property
     def decimals(self) -> dict[str, str]:
         """The decimal mark of each column for which the file or an option settled one."""
-        return dict(noted_decimals(self.X).marks) if isinstance(self.X, pd.DataFrame) else {}
+        if not isinstance(self.X, pd.DataFrame):
+            return {}
+        return dict(noted_decimals(self.X).marks)
 
     def take(self, rows: slice | np.ndarray) -> Self:
         """The rows at these positions."""
-        parts = {name: getattr(self, name) for name in ("X", "y", "kept", "row_numbers")}
-        taken = {n: getattr(p, "iloc", p)[rows] for n, p in parts.items() if p is not None}
-        return replace(self, **taken)
+        return replace(
+            self,
+            X=self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows],
+            y=None if self.y is None else self.y[rows],
+            kept=None if self.kept is None else self.kept.iloc[rows],
+            row_numbers=self.row_numbers[rows],
+        )
+
+    def with_labels(self, names: Collection[str]) -> Self:
+        """With only these of its labels, in the order that it has them."""
+        if self.y is None:
+            return self
+        names = set(names)
+        places = [place for place, name in enumerate(self.label_names) if name in names]
+        return replace(
+            self,
+            y=self.y[:, places],
+            label_names=[self.label_names[place] for place in places],
+            hierarchy=[pair for pair in self.hierarchy if names.issuperset(pair)],
+        )
 
     def without_rare_labels(self, min_count: int) -> Self:
         """With only the labels that at least `min_count` rows have. A warning counts the others."""
         if self.y is None:
             return self
         counts = np.asarray((self.y == 1).sum(axis=0)).ravel()
-        common = counts >= check_count("min_count", min_count)
-        if not common.any():
+        is_common = counts >= check_count("min_count", min_count)
+        if not is_common.any():
             most = f"the commonest has {counts.max():,}"
             raise ValueError(f"no label has the rows for {option('min_count', min_count)}; {most}")
-        names = dict.fromkeys(n for n, kept in zip(self.label_names, common, strict=True) if kept)
-        if rare := [name for name in self.label_names if name not in names]:
+        rare = list(compress(self.label_names, ~is_common))
+        if rare:
             warnings.warn(
                 f"left out {len(rare):,} of {len(counts):,} labels, which fewer than {min_count} "
                 f"rows have: {listing(rare)}",
                 stacklevel=2,
             )
-        pairs = [(a, b) for a, b in self.hierarchy if a in names and b in names]
-        y = self.y[:, np.flatnonzero(common)]
-        return replace(self, y=y, label_names=list(names), hierarchy=pairs)
+        return self.with_labels(list(compress(self.label_names, is_common)))
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -103,37 +126,7 @@ class Dataset:
         )
 
 
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `read`, which documents them."""
-
-    labels: tuple[str, ...] = ()
-    columns: Sequence[str] = ()
-    keep: Sequence[str] = ()
-    format: str | None = None
-    fallback_format: str = "csv"
-    label_names: Sequence[str] | None = None
-    new_tags: bool = False
-    tag_separator: str | None = None
-    tag_names: "NamedNumbers | None" = None
-    empty_labels: str | None = None
-    untagged_rows: str | None = None
-    repeated_rows: str | None = None
-    text_columns: Sequence[str] = ()
-    number_columns: Sequence[str] | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    decimals: Mapping[str, str] | None = None
-    quoting: bool = True
-    pad_rows: bool = False
-    header_row: int | None = None
-    sheet: str | None = None
-    n_features: int | None = None
-    zero_based: bool = True
-
-
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows of a table before any cell is interpreted.
 
     Attributes:
@@ -152,14 +145,19 @@ class Block(NamedTuple):
         """The cells of a column. One that is absent is empty in these rows."""
         return self.columns.get(name) or [None] * len(self.lines)
 
-    def take(self, rows: Sequence[int]) -> "Block":
+    def take(self, rows: Sequence[int]) -> "RowBlock":
         """The rows at these positions, of a block that has `numbers`."""
         columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
         lines = [self.lines[i] for i in rows]
-        return Block(self.source, columns, lines, [self.numbers[i] for i in rows])
+        return RowBlock(self.source, columns, lines, [self.numbers[i] for i in rows])
 
 
-def concatenate(source: "Source", blocks: Iterable[Block]) -> Block:
+def in_batches(rows: Iterator[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` rows, and then one of the rest."""
+    return iter(lambda: list(islice(rows, size)), [])
+
+
+def concatenate(source: "Source", blocks: Iterable[RowBlock]) -> RowBlock:
     """All rows of one table as one block."""
     columns: dict[str, list[Cell]] = {}
     lines: list[int] = []
@@ -170,19 +168,24 @@ def concatenate(source: "Source", blocks: Iterable[Block]) -> Block:
             cells += block.column(name)
         lines += block.lines
         numbers += block.numbers
-    return Block(source, columns, lines, numbers)
+    return RowBlock(source, columns, lines, numbers)
 
 
-def label_matrix(y: Matrix) -> Matrix:
+def label_matrix(y: ReadMatrix) -> ReadMatrix:
     """`y` as float32, dense unless it is sparse already and too large."""
     if not sparse.issparse(y):
         return np.asarray(y, dtype=np.float32)
     y = sparse.csr_matrix(y, dtype=np.float32)
-    return y.toarray() if y.shape[0] * y.shape[1] <= _DENSE_LABEL_CELLS else y
+    if y.shape[0] * y.shape[1] > _DENSE_LABEL_CELLS:
+        return y
+    return y.toarray()
 
 
-def first_invalid_label(y: Matrix) -> tuple[int, int, float] | None:
+def first_invalid_label(y: ReadMatrix) -> tuple[int, int, float] | None:
     """Row, column and value of a cell that is not 0, 1 or NaN."""
     cells = sparse.coo_matrix(y)
     invalid = np.flatnonzero((cells.data != 0) & (cells.data != 1) & ~np.isnan(cells.data))
-    return next(((int(cells.row[i]), int(cells.col[i]), cells.data[i]) for i in invalid), None)
+    if not len(invalid):
+        return None
+    first = invalid[0]
+    return int(cells.row[first]), int(cells.col[first]), cells.data[first]

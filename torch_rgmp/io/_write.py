@@ -12,7 +12,7 @@ from contextlib import closing
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,9 +27,14 @@ from torch_rgmp.io.cells import Cell, as_text, clean
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
 # Excel's limits.
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _EXACT_INTEGERS = 2**20, 2**14, 2**15 - 1, 10**15
-_NARROWEST, _WIDEST = 10, 60  # characters in a column of a sheet
-_WIDTH_SAMPLE = 100  # the rows that set it
+_SHEET_ROWS = 2**20
+_SHEET_COLUMNS = 2**14
+_CELL_CHARACTERS = 2**15 - 1
+_EXACT_INTEGERS = 10**15
+# The width of a sheet's column, in characters, follows from its first rows.
+_NARROWEST = 10
+_WIDEST = 60
+_WIDTH_SAMPLE = 100
 
 
 def write_table(
@@ -64,28 +69,27 @@ def write_table(
     if kind not in SUFFIXES:
         raise ValueError(f"cannot write {path}: its name must end in {', '.join(SUFFIXES)}")
     frames = iter([table] if isinstance(table, pd.DataFrame) else table)
-    if (first := next(frames, None)) is None:
+    first = next(frames, None)
+    if first is None:
         raise ValueError("there is no table to write: give an empty DataFrame for one without rows")
-    names, frames = pd.Index(map(str, first.columns)), chain([first], frames)
+    frames = chain([first], frames)
+    names = pd.Index(map(str, first.columns))
     if names.has_duplicates:
         raise ValueError(f"two columns to write are named {shorten(names[names.duplicated()][0])}")
     header = list(names)
     if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # data, which the locale must not alter
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        sys.stdout.write("\ufeff" if excel else "")
-        rows = ([printable(_delimited(c, joiner)) for c in row] for row in _rows(frames, header))
-        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+        _print_csv(_rows(frames, header), joiner, excel)
         return
     with atomic_path(path) as draft:
         if kind == ".parquet":
             _write_parquet(draft, header, frames)
         elif kind == ".xlsx":
             _write_xlsx(draft, path, first, _rows(frames, header), joiner)
+        elif kind == ".jsonl":
+            _write_jsonl(draft, _rows(frames, header))
         else:
-            encoding = "utf-8-sig" if excel and kind != ".jsonl" else "utf-8"
-            with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-                _write_text(file, kind, _rows(frames, header), joiner)
+            delimiter = "\t" if kind == ".tsv" else ","
+            _write_csv(draft, _rows(frames, header), delimiter, joiner, excel)
 
 
 def _columns(frame: pd.DataFrame) -> Iterator[list[Cell]]:
@@ -97,7 +101,8 @@ def _columns(frame: pd.DataFrame) -> Iterator[list[Cell]]:
 
 
 def _plain(cell: Cell) -> Cell:
-    cell = cell.tolist() if isinstance(cell, np.ndarray | np.number | np.bool_) else cell
+    if isinstance(cell, np.ndarray | np.number | np.bool_):
+        cell = cell.tolist()
     return clean(cell)
 
 
@@ -123,16 +128,35 @@ def _delimited(cell: Cell, joiner: str) -> str:
     return re.sub("\r\n?", "\n", text)  # the csv module would not quote it, and so end the row
 
 
-def _write_text(file: IO[str], kind: str, rows: Iterator[Iterable[Cell]], joiner: str) -> None:
-    if kind != ".jsonl":
-        writer = csv.writer(file, delimiter="\t" if kind == ".tsv" else ",", lineterminator="\n")
+def _print_csv(rows: Iterator[Iterable[Cell]], joiner: str, excel: bool) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # data, which the locale must not alter
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if excel:
+        sys.stdout.write("\ufeff")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows([printable(_delimited(cell, joiner)) for cell in row] for row in rows)
+
+
+def _write_csv(
+    draft: Path, rows: Iterator[Iterable[Cell]], delimiter: str, joiner: str, excel: bool
+) -> None:
+    encoding = "utf-8-sig" if excel else "utf-8"
+    with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
         writer.writerows([_delimited(cell, joiner) for cell in row] for row in rows)
-        return
+
+
+def _write_jsonl(draft: Path, rows: Iterator[Iterable[Cell]]) -> None:
     header = list(next(rows))
-    for row in rows:
-        cells = (str(c) if isinstance(c, float) and math.isinf(c) else c for c in row)
-        record = dict(zip(header, cells, strict=True))
-        print(json.dumps(record, ensure_ascii=False, default=str), file=file)
+    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        for row in rows:
+            record = dict(zip(header, map(_json_value, row), strict=True))
+            print(json.dumps(record, ensure_ascii=False, default=str), file=file)
+
+
+def _json_value(cell: Cell) -> Cell:
+    is_infinite = isinstance(cell, float) and math.isinf(cell)  # for which JSON has no number
+    return str(cell) if is_infinite else cell
 
 
 def _write_xlsx(
@@ -148,26 +172,16 @@ def _write_xlsx(
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
     sheet.freeze_panes = "A2"
-    for i, (name, cells) in enumerate(zip(first, _columns(first[:_WIDTH_SAMPLE]), strict=True)):
-        longest = max(len(_text(cell, joiner)) for cell in [name, *cells])
-        letter = openpyxl.utils.get_column_letter(i + 1)
-        sheet.column_dimensions[letter].width = min(max(longest + 2, _NARROWEST), _WIDEST)
+    for number, width in enumerate(_widths(first, joiner), start=1):
+        sheet.column_dimensions[openpyxl.utils.get_column_letter(number)].width = width
 
     def as_cell(value: Cell) -> Any:
-        if value is None or (isinstance(value, int | float) and abs(value) < _EXACT_INTEGERS):
+        value = _sheet_value(value, joiner, path)
+        if not isinstance(value, str):
             return value
-        if isinstance(value, datetime.date) and value.year >= 1900:
-            return value.replace(tzinfo=None) if isinstance(value, datetime.datetime) else value
-        # Excel reads _x0041_ as the letter A, unless its underscore is written in the same way.
-        text = re.sub("_(?=x[0-9a-fA-F]{4}_)", "_x005F_", printable(_text(value, joiner)))
-        if len(text) > _CELL_CHARACTERS:
-            raise ValueError(
-                f"cannot write {path}: a cell holds at most {_CELL_CHARACTERS:,} characters, but "
-                f"{shorten(text)} has {len(text):,}; write .csv or .parquet"
-            )
-        cell = openpyxl.cell.WriteOnlyCell(sheet, text)
-        cell.data_type = "s"
-        return cell if text else None
+        cell = openpyxl.cell.WriteOnlyCell(sheet, value)
+        cell.data_type = "s"  # even if it starts like a formula
+        return cell
 
     try:
         for number, row in enumerate(rows, start=1):
@@ -179,6 +193,28 @@ def _write_xlsx(
     book.save(draft)
 
 
+def _widths(frame: pd.DataFrame, joiner: str) -> Iterator[int]:
+    for name, cells in zip(frame, _columns(frame[:_WIDTH_SAMPLE]), strict=True):
+        longest = max(len(_text(cell, joiner)) for cell in [name, *cells])
+        yield min(max(longest + 2, _NARROWEST), _WIDEST)
+
+
+def _sheet_value(value: Cell, joiner: str, path: FilePath) -> Cell:
+    """A number or a date if Excel holds it exactly, and otherwise text."""
+    if value is None or (isinstance(value, int | float) and abs(value) < _EXACT_INTEGERS):
+        return value
+    if isinstance(value, datetime.date) and value.year >= 1900:
+        return value.replace(tzinfo=None) if isinstance(value, datetime.datetime) else value
+    # Excel reads _x0041_ as the letter A, unless its underscore is written in the same way.
+    text = re.sub("_(?=x[0-9a-fA-F]{4}_)", "_x005F_", printable(_text(value, joiner)))
+    if len(text) > _CELL_CHARACTERS:
+        raise ValueError(
+            f"cannot write {path}: a cell holds at most {_CELL_CHARACTERS:,} characters, but "
+            f"{shorten(text)} has {len(text):,}; write .csv or .parquet"
+        )
+    return text or None
+
+
 def _write_parquet(draft: Path, header: list[str], frames: Iterable[pd.DataFrame]) -> None:
     arrow = require("pyarrow", "Writing Parquet")
     parquet = require("pyarrow.parquet", "Writing Parquet")
@@ -188,16 +224,23 @@ def _write_parquet(draft: Path, header: list[str], frames: Iterable[pd.DataFrame
             return arrow.array(column, from_pandas=True)
         except (ValueError, TypeError, OverflowError):  # its cells have no type in common
             cells = next(_columns(column.to_frame()))
-            texts = (None if c is None else _text(c, ";") for c in cells)
-            return arrow.array([t and t.encode(errors="backslashreplace").decode() for t in texts])
+            return arrow.array([None if cell is None else _utf8_text(cell) for cell in cells])
 
-    tables = (arrow.table([as_array(c) for _, c in frame.items()], header) for frame in frames)
+    def as_table(frame: pd.DataFrame) -> Any:
+        return arrow.table([as_array(column) for _, column in frame.items()], header)
+
+    tables = map(as_table, frames)
     # A file's types are fixed at its start, so rows wait until each column has shown its type.
     start = next(tables)
-    while any("null" in str(t) for t in start.schema.types):
-        if (table := next(tables, None)) is None:
+    while any("null" in str(column_type) for column_type in start.schema.types):
+        table = next(tables, None)
+        if table is None:
             break
         start = arrow.concat_tables([start, table], promote_options="permissive")
     with closing(parquet.ParquetWriter(draft, start.schema)) as writer:
         for table in chain([start], tables):
             writer.write_table(table.cast(start.schema))
+
+
+def _utf8_text(cell: Cell) -> str:
+    return _text(cell, ";").encode(errors="backslashreplace").decode()

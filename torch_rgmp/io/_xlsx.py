@@ -9,36 +9,43 @@ from typing import Any
 from torch_rgmp._utils.messages import listing, option
 from torch_rgmp._utils.names import NameIndex
 from torch_rgmp._utils.optional import require
-from torch_rgmp.io._grid import SAMPLE_ROWS, Row, filled_rows, grid_blocks, names_a_column
+from torch_rgmp.io._grid import grid_blocks
+from torch_rgmp.io._header import SAMPLE_ROWS, Row, filled_rows, names_a_column
+from torch_rgmp.io._options import ReadOptions
 from torch_rgmp.io._source import Source
-from torch_rgmp.io._types import Block, Options
+from torch_rgmp.io._types import RowBlock
 from torch_rgmp.io.cells import Cell, clean
 
 _LAST_ROW = 1_048_576  # Excel's limit
 
 
-def xlsx_blocks(source: Source, options: Options, size: int) -> Iterator[Block]:
+def xlsx_blocks(source: Source, options: ReadOptions, size: int) -> Iterator[RowBlock]:
     """Blocks of `size` rows of one sheet."""
     source.unit = "row"
     return grid_blocks(source, options, _rows(source, options), size)
 
 
-def _rows(source: Source, options: Options) -> Iterator[Row]:
+def _rows(source: Source, options: ReadOptions) -> Iterator[Row]:
     with source.parsing("an xlsx workbook"):
-        sheet, results = _choose_sheet(source, options, _workbook(source, formulas=True)), None
+        sheet = _choose_sheet(source, options, _workbook(source, formulas=True))
+        results = None  # a second reader, for the formulas' results, from the first formula on
         for number, cells in enumerate(islice(sheet.iter_rows(), _LAST_ROW), start=1):
             formulas = [i for i, cell in enumerate(cells) if cell.data_type == "f"]
-            if formulas and results is None:  # their results take a second reader
+            if formulas and results is None:
                 results = _workbook(source, formulas=False)[sheet.title].iter_rows(min_row=number)
             if results is not None:
                 cells = next(results)
-            for cell in (cells[i] for i in formulas):
-                if cell.value is None and cell.data_type == "n":
-                    raise source.error(
-                        f"the formula in {cell.coordinate} has no saved result; open the file in "
-                        "a spreadsheet program and save it"
-                    )
+            for position in formulas:
+                _check_result(source, cells[position])
             yield number, [_value(cell) for cell in cells]
+
+
+def _check_result(source: Source, cell: Any) -> None:
+    if cell.value is None and cell.data_type == "n":
+        raise source.error(
+            f"the formula in {cell.coordinate} has no saved result; open the file in a "
+            "spreadsheet program and save it"
+        )
 
 
 def _workbook(source: Source, *, formulas: bool) -> Any:
@@ -50,14 +57,16 @@ def _workbook(source: Source, *, formulas: bool) -> Any:
     return book
 
 
-def _choose_sheet(source: Source, options: Options, book: Any) -> Any:
+def _choose_sheet(source: Source, options: ReadOptions, book: Any) -> Any:
     sheets = book.worksheets
     if options.sheet is not None:
         titles = [sheet.title for sheet in sheets]
-        if not (found := NameIndex(titles).find(options.sheet)):
+        found = NameIndex(titles).find(options.sheet)
+        if not found:
             raise source.error(f"{option('sheet', options.sheet)} is not one of {listing(titles)}")
         return sheets[found[0]]
-    filled, named = [], []
+    filled = []
+    named = []  # those that have a column that the caller expects
     for sheet in sheets:
         rows = enumerate(map(list, islice(sheet.values, _LAST_ROW)), start=1)
         sample = list(islice(filled_rows(rows, options), SAMPLE_ROWS))

@@ -8,6 +8,14 @@ not public.
 
 from torch_rgmp.io.cells._dates import DateFormat, is_date, parse_java_dates
 from torch_rgmp.io.cells._decimals import Decimals, choose_decimals, note_decimals, noted_decimals
+from torch_rgmp.io.cells._ids import (
+    DISTINCT_IDS,
+    are_alike,
+    are_serials,
+    id_key,
+    is_id_name,
+    meanings,
+)
 from torch_rgmp.io.cells._numbers import (
     is_ambiguous,
     is_code,
@@ -34,23 +42,29 @@ from torch_rgmp.io.cells._values import (
 
 __all__ = [
     "BOOLEANS",
+    "DISTINCT_IDS",
     "TRUTH",
     "Cell",
     "DateFormat",
     "Decimals",
     "Survey",
     "Text",
+    "are_alike",
     "are_rare",
+    "are_serials",
     "as_text",
     "choose_decimals",
     "clean",
+    "id_key",
     "is_ambiguous",
     "is_code",
     "is_date",
+    "is_id_name",
     "is_missing",
     "is_number",
     "is_plain_number",
     "map_distinct",
+    "meanings",
     "note_decimals",
     "noted_decimals",
     "parse_java_dates",

@@ -50,10 +50,10 @@ class DateFormat:
     @classmethod
     def fit(cls, texts: Collection[str], day_first: bool | None, any_shape: bool) -> Self:
         """The format of a training column, whose order the user may have given."""
-        dotted = any(match["mark"] == "." for match in _year_last(texts))
-        found = cls(day_first, day_first if dotted else None, any_shape=any_shape).completed(texts)
-        matches = filter(None, map(_match, texts))
-        return found.around([int(match["year"]) for match in matches if len(match["year"]) == 4])
+        has_dots = any(match["mark"] == "." for match in _year_last(texts))
+        given = cls(day_first, day_first if has_dots else None, any_shape=any_shape)
+        years = [match["year"] for match in map(_match, texts) if match]
+        return given.completed(texts).around([int(year) for year in years if len(year) == 4])
 
     def around(self, years: Collection[int]) -> Self:
         """With two digits standing for the hundred years around these, up to the last at least."""
@@ -61,7 +61,8 @@ class DateFormat:
             return self
         usual = np.median(list(years))
         near = [year for year in years if abs(year - usual) < 100]  # not a 9999 for "never"
-        first, last = min(near or years), max(near or years)
+        first = min(near or years)
+        last = max(near or years)
         return replace(self, last_year=max(last, (first + last) // 2 + 49))
 
     def completed(self, texts: Collection[str]) -> Self:
@@ -82,12 +83,16 @@ class DateFormat:
     def order_of(self, text: str) -> bool | None:
         """Whether the day comes first in a date that is written like this one."""
         match = _YEAR_LAST.fullmatch(text)
-        return self.dotted_day_first if match and match["mark"] == "." else self.day_first
+        if match and match["mark"] == ".":
+            return self.dotted_day_first
+        return self.day_first
 
     def parse(self, text: str) -> datetime.datetime | None:
         """The time that the clock showed, whatever its zone; `None` if the text is no date."""
-        if match := _match(text):
-            if (spelled_out := self._spell_out(match)) is None:
+        match = _match(text)
+        if match:
+            spelled_out = self._spell_out(match)
+            if spelled_out is None:
                 return None
             text = spelled_out
         elif not (self.any_shape and re.search(r"\d{4}", text)):
@@ -99,19 +104,22 @@ class DateFormat:
 
     def _spell_out(self, match: re.Match[str]) -> str | None:
         """The date in a form that leaves pandas nothing to guess."""
-        text, year = match.string, int(match["year"])
+        text = match.string
+        year = int(match["year"])
         if len(match["year"]) == 2:
             year = self.last_year - (self.last_year - year) % 100
-        before, time = text[: match.start("year")], text[match.end("year") :]
+        time = text[match.end("year") :]
         if match.re is _NAMED_MONTH:
-            return f"{before}{year:04}{time}"
+            return f"{text[: match.start('year')]}{year:04}{time}"
         if match.re is _YEAR_FIRST:  # pandas would read 2024-13-01 as the 13th of January
             return text if int(match["month"]) <= _MONTHS else None
-        month, day, day_first = int(match["first"]), int(match["second"]), self.order_of(text)
-        if day_first:
-            month, day = day, month
+        day_first = self.order_of(text)
+        day = int(match["first" if day_first else "second"])
+        month = int(match["second" if day_first else "first"])
         is_decided = day_first is not None or day == month
-        return f"{year:04}-{month:02}-{day:02}{time}" if is_decided and month <= _MONTHS else None
+        if not is_decided or month > _MONTHS:
+            return None
+        return f"{year:04}-{month:02}-{day:02}{time}"
 
 
 def is_date(cell: Cell) -> bool:
@@ -152,8 +160,13 @@ def _year_last(texts: Collection[str]) -> list[re.Match[str]]:
 
 
 def _shown_order(matches: list[re.Match[str]]) -> bool | None:
-    days = ((int(match["first"]) > _MONTHS, int(match["second"]) > _MONTHS) for match in matches)
-    return next((first for first, second in days if first != second), None)
+    """Whether the day comes first, by the first date in which only one part can be the month."""
+    for match in matches:
+        is_first_a_day = int(match["first"]) > _MONTHS
+        is_second_a_day = int(match["second"]) > _MONTHS
+        if is_first_a_day != is_second_a_day:
+            return is_first_a_day
+    return None
 
 
 def _first(*orders: bool | None) -> bool | None:

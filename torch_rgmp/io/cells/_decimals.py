@@ -28,14 +28,15 @@ def choose_decimals(
     4. The column's `trained` mark.
     5. That of the other columns.
     """
+    marks = {name: mark for name, mark in shown.items() if mark}
+    usual = _only(set(marks.values()))
+    changed = _only({mark for name, mark in marks.items() if trained.get(name, mark) != mark})
+    chosen = {name: shown[name] or given or changed or trained.get(name) or usual for name in shown}
+    return {name: mark for name, mark in chosen.items() if mark}
 
-    def only(marks: set[str | None]) -> str | None:
-        return marks.pop() if len(marks) == 1 else None
 
-    usual = only({mark for mark in shown.values() if mark})
-    changed = only({m for name, m in shown.items() if m and trained.get(name, m) != m})
-    marks = {name: m or given or changed or trained.get(name) or usual for name, m in shown.items()}
-    return {name: mark for name, mark in marks.items() if mark}
+def _only(marks: set[str]) -> str | None:
+    return marks.pop() if len(marks) == 1 else None
 
 
 def note_decimals(frame: pd.DataFrame, decimals: Decimals) -> None:

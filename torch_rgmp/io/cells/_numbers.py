@@ -42,15 +42,18 @@ def readings(text: str) -> dict[str, float]:
         text = text.translate(_FULL_WIDTH)
     if text.endswith((")", "-")):
         text = _ACCOUNTING_NEGATIVE.sub(r"-\1\2", text)
-    bare, whole = UNIT.sub("", text, count=1), 100 if text.endswith("%") else 1
+    bare = UNIT.sub("", text, count=1)
+    divisor = 100 if text.endswith("%") else 1
     marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(bare)]
-    return {mark: float(bare.translate(_TO_PYTHON[mark])) / whole for mark in marks}
+    return {mark: float(bare.translate(_TO_PYTHON[mark])) / divisor for mark in marks}
 
 
 def shapes(texts: list[str]) -> set[str]:
     """Texts that are written in the same ways, but far fewer: 1.11 stands for 2.50 and 9.99."""
     found = "\0".join(texts).translate(_DIGITS_TO_ONE).replace("10", "11").split("\0")
-    return set(found if len(found) == len(texts) else texts)
+    if len(found) != len(texts):  # one of them holds a NUL itself
+        return set(texts)
+    return set(found)
 
 
 def is_number(cell: Cell) -> bool:
@@ -71,13 +74,15 @@ def split_unit(cell: Cell) -> tuple[Cell, str | None]:
     if match is None or not readings(match[1]):
         return cell, None
     unit = match[2].lower().removesuffix(".")
-    return match[1], unit.removesuffix("s") if len(unit) > 2 else unit  # "ms" is no plural
+    if len(unit) > 2:  # "ms" is no plural
+        unit = unit.removesuffix("s")
+    return match[1], unit
 
 
 def is_code(cell: Cell) -> bool:
     """Whether a cell holds digits that are not an amount: 007, or too many for a float."""
-    digits = isinstance(cell, str) and cell.isdigit()
-    return digits and len(cell) > 1 and (cell[0] == "0" or len(cell) > EXACT_DIGITS)
+    is_digits = isinstance(cell, str) and cell.isdigit()
+    return is_digits and len(cell) > 1 and (cell[0] == "0" or len(cell) > EXACT_DIGITS)
 
 
 def is_ambiguous(cell: Cell) -> bool:
@@ -106,9 +111,14 @@ def to_number(cell: Cell, decimal: str | None = None, *, letters: bool = False) 
         return math.inf
     if not isinstance(cell, str):
         return float(cell) if is_number(cell) else None
-    if values := readings(_LEADING_ZEROS.sub("", cell)):
-        return values[decimal] if decimal in values else next(iter(values.values()))
-    return TRUTH.get(cell.lower()) if letters or len(cell) > 1 else None
+    values = readings(_LEADING_ZEROS.sub("", cell))
+    if decimal in values:
+        return values[decimal]
+    if values:
+        return next(iter(values.values()))
+    if len(cell) == 1 and not letters:
+        return None
+    return TRUTH.get(cell.lower())
 
 
 def to_code(text: str) -> float | None:
@@ -123,5 +133,9 @@ def to_label(cell: Cell) -> float | None:
     text = "?" if cell is None else as_text(cell).lower()
     if is_missing(text) and text not in ("-", "none"):  # these two may as well mean "no"
         return math.nan
-    value = 1.0 if text in _TICKS else TRUTH.get(text, readings(text.replace(",", ".")).get("."))
+    if text in _TICKS:
+        return 1.0
+    if text in TRUTH:
+        return TRUTH[text]
+    value = readings(text.replace(",", ".")).get(".")
     return value if value in (0, 1, -1) else None

@@ -24,7 +24,12 @@ _CELLS_AT_ONCE = 1024  # a column of texts is given up after this many
 
 
 class Survey:
-    """What the cells of a column have in common. It takes them in any number of batches."""
+    """What the cells of a column have in common. It takes them in any number of batches.
+
+    It gathers their traits. Beside their kinds, these are: `gap`, an empty cell; `marker`, a word
+    such as `NA`; `.` or `,`, a decimal mark that a cell shows; `ambiguous`, a number that fits both
+    marks; `fraction`; `long`, more digits than a float holds; and `currency $` and the like.
+    """
 
     def __init__(self) -> None:
         self._traits: set[str] = set()
@@ -38,15 +43,19 @@ class Survey:
             examples = {type(cell): cell for cell in some}  # one stands for all of its type
             if int in examples:
                 examples[int] = max((cell for cell in some if type(cell) is int), key=abs)
-            texts = [cell for cell in some if type(cell) is str] if examples.pop(str, None) else []
+            if str in examples:
+                del examples[str]
+                texts = [cell for cell in some if type(cell) is str]
+                self._traits.update(*map(_text_traits, shapes(texts)))
             self._traits.update(*map(_typed_traits, examples.values()))
-            self._traits.update(*map(_text_traits, shapes(texts)))
 
     @property
     def kind(self) -> str:
         """`number`, `truth`, `date` or `text`. A column of empty cells is one of numbers."""
         traits = self._traits
-        kinds = traits & _KINDS or {"text" if "marker" in traits else "number"}
+        kinds = traits & _KINDS
+        if not kinds:
+            return "text" if "marker" in traits else "number"
         currencies = [trait for trait in traits if trait.startswith("currency")]
         holds_codes = "long" in traits and "fraction" not in traits
         if len(kinds) > 1 or len(currencies) > 1 or {".", ","} <= traits or holds_codes:
@@ -56,7 +65,9 @@ class Survey:
     @property
     def decimal(self) -> str | None:
         """The decimal mark that a column of numbers shows."""
-        return next((m for m in ".," if m in self._traits and self.kind == "number"), None)
+        if self.kind != "number":
+            return None
+        return next((mark for mark in ".," if mark in self._traits), None)
 
     @property
     def needs_decimal(self) -> bool:
@@ -77,7 +88,7 @@ class Survey:
 
 def text_array(cells: Sequence[Cell]) -> np.ndarray:
     """Cells as an object array of strings, lists, and `None` where they are empty."""
-    texts = (c if c is None or type(c) in (str, list) else as_text(c) for c in cells)
+    texts = (cell if cell is None or type(cell) in (str, list) else as_text(cell) for cell in cells)
     return np.fromiter(texts, dtype=object, count=len(cells))
 
 
@@ -85,14 +96,16 @@ def text_array(cells: Sequence[Cell]) -> np.ndarray:
 def _text_traits(text: str) -> tuple[str, ...]:
     if is_missing(text):
         return ("marker",)
-    if not (values := readings(text)):
+    values = readings(text)
+    if not values:
         return ("truth" if text.lower() in BOOLEANS else "text",)
     traits = ["number"]
     if len(values) == 1:
         traits += values
     if is_ambiguous(text):
         traits.append("ambiguous")
-    if (unit := UNIT.search(text)) and not text.endswith("%"):
+    unit = UNIT.search(text)
+    if unit and not text.endswith("%"):
         traits.append(f"currency {unit[0].strip()}")
     digits = text.lstrip("+-")
     if not digits.isdigit():

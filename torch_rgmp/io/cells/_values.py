@@ -34,7 +34,9 @@ def clean(value: object) -> Cell:
     if isinstance(value, np.ndarray | tuple | set | frozenset):
         return list(value)
     is_nan = isinstance(value, float | np.floating) and value != value
-    return None if is_nan or value is pd.NA or value is pd.NaT else value
+    if is_nan or value is pd.NA or value is pd.NaT:
+        return None
+    return value
 
 
 def as_text(cell: Cell) -> str:
