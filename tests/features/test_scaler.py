@@ -36,7 +36,7 @@ def test_a_scaler_of_distinct_rows_holds_no_single_value(store):
     X[2:, 3] = 0  # hardly ever present
     X[:, 4] = 7 + 2 * (np.arange(50) >= 46)  # it varies only in one row and its copies
     rows = np.arange(50)
-    plain = FeatureScaler.fit(store(X), rows)
+    plain = FeatureScaler.fit(store(X), rows[:47])
     scaler = FeatureScaler.fit(store(X), rows, distinct=rows[:47])
     usual = X[2:47, 1]
     np.testing.assert_allclose(scaler.shift, [plain.shift[0], usual.mean(), 0, 0, 7], rtol=1e-5)

@@ -69,31 +69,32 @@ class CategoryColumn(Column):
         )
 
     def without_rare(self, series: pd.Series) -> Self:
-        found = self.raw(series)
-        common = are_common(found)
-        left_out = found[:, ~common].nnz
+        one_hot = self.raw(series)
+        common = are_common(one_hot)
+        left_out = one_hot[:, ~common].nnz
         return replace(
             self,
             spellings=list(compress(self.spellings, common)),
             folded=list(compress(self.folded, common)),
             values=list(compress(self.values, common)),
-            is_closed=self.is_closed and are_rare(left_out, found.nnz),
+            is_closed=self.is_closed and are_rare(left_out, one_hot.nnz),
         )
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
         levels = map_distinct(_level, cells_of(series))
-        found = map_distinct(self._find, levels)
-        unseen = [row for row, level in enumerate(levels) if level and not found[row]]
+        places = map_distinct(self._find, levels)
+        unseen = [row for row, level in enumerate(levels) if level and not places[row]]
         if self.is_closed:
             refuse_unknown_levels(series, unseen)
         warn_of_cells(series, unseen, "is not a level that the model knows, and is read as empty")
-        return ones_at(found, len(self.spellings)).astype(float)
+        return ones_at(places, len(self.spellings)).astype(float)
 
     def describe(self) -> str:
         count = len(self.spellings)
         return f"category, {count:,} level{'' if count == 1 else 's'}"
 
     def _find(self, level: str | None) -> list[int]:
+        """The place of a level's feature, in a list that is empty if it has none."""
         if level is None:
             return []
         by_name = self._by_spelling.get(hashed(level)) or self._by_folded.get(hashed(fold(level)))
@@ -141,10 +142,14 @@ class SetColumn(CategoryColumn):
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
         rows = map_distinct(partial(levels_in, separators=self.separators), cells_of(series))
-        found = {level: self._find(level) for level in set().union(*rows)}
-        unseen = [i for i, row in enumerate(rows) if not all(found[level] for level in row)]
+        places_of = {level: self._find(level) for level in set().union(*rows)}
+        unseen = []
+        places = []
+        for row, levels in enumerate(rows):
+            if not all(places_of[level] for level in levels):
+                unseen.append(row)
+            places.append(sorted({place for level in levels for place in places_of[level]}))
         warn_of_cells(series, unseen, "has a level that the model does not know, which is left out")
-        places = [sorted({j for level in row for j in found[level]}) for row in rows]
         return ones_at(places, len(self.spellings)).astype(float)
 
     def describe(self) -> str:
@@ -156,7 +161,8 @@ def _by_commonest_spelling(counts: Counter[str]) -> Counter[str]:
     spellings: dict[str, str] = {}
     merged: Counter[str] = Counter()
     for level, count in counts.most_common():
-        merged[spellings.setdefault(fold(level), level)] += count
+        commonest = spellings.setdefault(fold(level), level)
+        merged[commonest] += count
     return merged
 
 
@@ -199,4 +205,6 @@ def levels_in(cell: Cell, separators: str) -> list[str]:
 
 def _level(cell: Cell) -> str | None:
     """A cell as text, so that 7, 7.0, `"7"` and `"7.0"` are one level."""
-    return None if cell is None else re.sub(r"^(-?\d+)\.0$", r"\1", tidy(as_text(cell)))
+    if cell is None:
+        return None
+    return re.sub(r"^(-?\d+)\.0$", r"\1", tidy(as_text(cell)))

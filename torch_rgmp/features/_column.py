@@ -76,26 +76,31 @@ def _row_number(series: pd.Series, row: int) -> int:
     index = series.index
     if index.name == ROW_NUMBERS:
         return int(index[row])
-    return row + 1 + (index.start if isinstance(index, pd.RangeIndex) and index.step == 1 else 0)
+    if isinstance(index, pd.RangeIndex) and index.step == 1:
+        return index.start + row + 1
+    return row + 1
 
 
 def are_slips(series: pd.Series, rows: Sequence[int]) -> bool:
     """Whether these cells are rare in the column, of which `series` may be the latest batch."""
-    filled = sum(cell is not None for cell in cells_of(series)) / len(series)
-    return are_rare(len(rows), filled * _row_number(series, len(series) - 1))
+    filled_share = sum(cell is not None for cell in cells_of(series)) / len(series)
+    rows_so_far = _row_number(series, len(series) - 1)
+    return are_rare(len(rows), filled_share * rows_so_far)
 
 
 def is_small_batch(X: object) -> bool:
     """Whether `X` is the latest batch of a file, and so short that its rows may all be slips."""
     if not isinstance(X, pd.DataFrame):
         return False
-    return are_rare(len(X), _row_number(X.iloc[:, 0], len(X) - 1))
+    rows_so_far = _row_number(X.iloc[:, 0], len(X) - 1)
+    return are_rare(len(X), rows_so_far)
 
 
 def has_many_strays(series: pd.Series, values: np.ndarray) -> bool:
     """Whether more than a few of the cells that hold something gave NaN."""
-    filled = np.array([not is_missing(cell) for cell in cells_of(series)])
-    return not are_rare(int((filled & np.isnan(values)).sum()), filled.sum())
+    is_filled = np.array([not is_missing(cell) for cell in cells_of(series)])
+    is_stray = is_filled & np.isnan(values)
+    return not are_rare(int(is_stray.sum()), is_filled.sum())
 
 
 def refuse_unreadable(series: pd.Series, rows: Sequence[int], expected: str) -> None:
@@ -133,7 +138,8 @@ def refuse_unknown_levels(series: pd.Series, rows: Sequence[int]) -> None:
 def warn_of_cells(series: pd.Series, rows: Sequence[int], problem: str) -> None:
     """Give one warning for these cells, if there are any."""
     if rows:
-        first, values = cell_message(series, rows[0], problem), set(map(str, series.iloc[rows]))
+        first = cell_message(series, rows[0], problem)
+        values = set(map(str, series.iloc[rows]))
         warnings.warn(CellWarning(str(series.name), first, values, len(rows)), stacklevel=2)
 
 

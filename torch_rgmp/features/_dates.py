@@ -55,7 +55,8 @@ class DateColumn(Column):
             years = series.dt.year.dropna().astype(int).tolist()
             column = cls(DateFormat(day_first, any_shape=lenient).around(years))
         else:
-            column = cls(DateFormat.fit(list(filter(None, _texts(series))), day_first, lenient))
+            filled = [text for text in _texts(series) if text]
+            column = cls(DateFormat.fit(filled, day_first, lenient))
         column.takes_strays = True  # while training rows are read, `lenient` decides
         days = column._days(series, strict=not lenient)
         column.takes_strays = has_many_strays(series, days)
@@ -67,8 +68,8 @@ class DateColumn(Column):
         return column
 
     def without_rare(self, series: pd.Series) -> Self:
-        parts = self.raw(series).T[:, :, None]
-        scales = list(map(usual_centre_and_spread, parts, self.centres, self.spreads))
+        parts = self.raw(series).T[:, :, None]  # [k, n, 1]
+        scales = list(map(usual_centre_and_spread, parts))
         format = self.format
         if np.count_nonzero(~np.isnan(parts[0])) < LEAST_ROWS:  # its century tells their year
             format = replace(format, last_year=DateFormat.last_year)
@@ -87,10 +88,13 @@ class DateColumn(Column):
         return parts / np.sqrt(parts.shape[1])  # together they weigh as one number
 
     def describe(self) -> str:
-        order = {None: "", True: ", day first", False: ", month first"}[self.format.day_first]
-        return ("date and time" if self.has_time else "date") + order
+        what = "date and time" if self.has_time else "date"
+        if self.format.day_first is None:
+            return what
+        return f"{what}, {'day' if self.format.day_first else 'month'} first"
 
     def _parts(self, days: np.ndarray) -> np.ndarray:
+        """`[n, k]`: the year, and a sine and a cosine for each cycle."""
         turns = [days / _DAYS_A_YEAR % 1, np.floor(days) % 7 / 7]
         if self.has_time:
             turns.append(days % 1)
@@ -114,11 +118,8 @@ class DateColumn(Column):
         distinct = list(dict.fromkeys(filter(None, texts)))
         format = self.format.completed(distinct)
         dates = {text: format.parse(text) for text in distinct}
-        problems = {t: _problem_of_order(t, format) for t in distinct if dates[t] is None}
-        doubtful = [row for row, text in enumerate(texts) if text and problems.get(text)]
-        if doubtful and not are_slips(series, doubtful):
-            problem = problems[str(texts[doubtful[0]])]
-            raise ValueError(cell_message(series, doubtful[0], str(problem)))
+        unread = [text for text in distinct if dates[text] is None]
+        _refuse_doubtful_order(series, texts, unread, format)
         strays = [row for row, text in enumerate(texts) if text and dates[text] is None]
         if not self.takes_strays:
             refuse_unreadable(series, strays, "a date")
@@ -135,10 +136,24 @@ def _texts(series: pd.Series) -> list[str | None]:
     return [None if is_missing(cell) else as_text(cell) for cell in cells_of(series)]
 
 
+def _refuse_doubtful_order(
+    series: pd.Series, texts: list[str | None], unread: list[str], format: DateFormat
+) -> None:
+    problems: dict[str | None, str | None] = {}
+    for text in unread:
+        problems[text] = _problem_of_order(text, format)
+    doubtful = [row for row, text in enumerate(texts) if problems.get(text)]
+    if doubtful and not are_slips(series, doubtful):
+        first = doubtful[0]
+        raise ValueError(cell_message(series, first, str(problems[texts[first]])))
+
+
 def _problem_of_order(text: str, format: DateFormat) -> str | None:
     """Why a cell that the format cannot read puts the column's other dates in doubt, if it does."""
     day_first = format.order_of(text)
-    if not format.swapped().parse(text) or (day_first is not None and format.any_shape):
+    if not format.swapped().parse(text):  # it is no date in either order
+        return None
+    if day_first is not None and format.any_shape:
         return None
     fix = (
         "write dates as 2024-02-01, or fit the model with the column's type "

@@ -1,6 +1,6 @@
 """From what the user passes as `X` to what the model takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import compress, pairwise
 from numbers import Real
@@ -17,7 +17,7 @@ from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp._utils.messages import argument, listing
 from torch_rgmp._utils.names import NameIndex, are_numbered
 from torch_rgmp._utils.typing import Matrix, Rows
-from torch_rgmp.features._column import is_small_batch
+from torch_rgmp.features._column import is_small_batch, without_cell_warnings
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._numbers import NumberColumn, is_sparse
 from torch_rgmp.features._pretrained import TextEncoder
@@ -45,9 +45,10 @@ def _as_frame(X: Any) -> pd.DataFrame | None:
     """`X` if it is a table; a flat sequence of strings is a table with one column, `text`."""
     if isinstance(X, pd.DataFrame):
         return X
-    X = [X] if isinstance(X, str) else X
-    flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
-    if flat and not sparse.issparse(X) and any(isinstance(item, str) for item in X):
+    if isinstance(X, str):
+        X = [X]
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
+    if is_flat and not sparse.issparse(X) and any(isinstance(item, str) for item in X):
         return pd.DataFrame({"text": list(X)})
     return None
 
@@ -60,18 +61,33 @@ def _as_matrix(X: Any) -> Any:
         ensure_all_finite="allow-nan",
         input_name="X",
     )
-    return sparse.csr_array(X) if sparse.issparse(X) else X
+    if sparse.issparse(X):
+        return sparse.csr_array(X)
+    return X
+
+
+def _as_numbers(column: pd.Series) -> Any:
+    if is_sparse(column):
+        return column
+    return NumberColumn(is_truth=True).raw(column)[:, 0]  # ARFF's {no,yes} is a matrix's 0 and 1
 
 
 def _is_all_missing(X: Any) -> bool:
     return not sparse.issparse(X) and bool(np.isnan(X).all())
 
 
+def _state_of(table: TableEncoder | None) -> dict[str, Any] | None:
+    return None if table is None else table.state()
+
+
 def _columns_in_use(X: Matrix) -> list[int] | None:
+    """The filled columns of a wide sparse matrix, if they are fewer than half of them."""
     if not isinstance(X, sparse.csr_array) or X.shape[1] <= _WIDE:
         return None
     used = np.unique(X.indices[X.data != 0])
-    return used.tolist() if 0 < len(used) < X.shape[1] / 2 else None
+    if 0 < len(used) < X.shape[1] / 2:
+        return used.tolist()
+    return None
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,9 @@ class FileLayout:
         empty_labels: As for `io.read`.
         untagged_rows: Likewise.
         repeated_rows: Likewise.
+        rename_tags: Likewise.
+        drop_tags: Likewise.
+        tags_not_in_file: Likewise.
     """
 
     labels: list[str] = field(default_factory=list)
@@ -101,6 +120,9 @@ class FileLayout:
     empty_labels: str | None = None
     untagged_rows: str | None = None
     repeated_rows: str | None = None
+    rename_tags: dict[str, str] = field(default_factory=dict)
+    drop_tags: list[str] = field(default_factory=list)
+    tags_not_in_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -137,20 +159,23 @@ class Features:
         """Decide how to read `X`."""
         if own_encoder and not isinstance(X, pd.DataFrame):
             shape: tuple[int, ...] = getattr(X, "shape", ())
-            return cls(shape[1] if len(shape) == 2 else None, as_given=True)
-        frame = _as_frame(X := as_pandas(X))
+            width = shape[1] if len(shape) == 2 else None
+            return cls(width, as_given=True)
+        X = as_pandas(X)
+        frame = _as_frame(X)
         if frame is None:
             if column_types:
                 raise ValueError(f"{argument('column_types')} applies to a table, not to a matrix")
             matrix = _as_matrix(X)
             return cls(matrix.shape[1], kept=_columns_in_use(matrix))
-        types = column_types if frame is X else {"text": "text"}
-        return cls(frame.shape[1], TableEncoder(types).fit(frame))
+        if not isinstance(X, pd.DataFrame):  # a list of texts
+            column_types = {"text": "text"}
+        return cls(frame.shape[1], TableEncoder(column_types).fit(frame))
 
     @property
     def has_text(self) -> bool:
         """Whether a column is free text."""
-        return self.table is not None and "text" in self.table.columns_.values()
+        return "text" in self._column_kinds
 
     @property
     def kind(self) -> str:
@@ -160,8 +185,15 @@ class Features:
         """
         if any(view.kind == "features" for view in self.views):
             return "joint"
-        kinds = set() if self.table is None else set(self.table.columns_.values())
-        return "words" if self.views and kinds <= {"text", "id", "ignore"} else "features"
+        if self.views and self._column_kinds <= {"text", "id", "ignore"}:
+            return "words"
+        return "features"
+
+    @property
+    def _column_kinds(self) -> set[str]:
+        if self.table is None:
+            return set()
+        return set(self.table.columns_.values())
 
     def without_views(self) -> Self:
         """These features with only their own columns."""
@@ -180,7 +212,8 @@ class Features:
             return replace(plain, table=self.table.without_rare(frame.iloc[distinct]))
         if self.kept is not None:
             common = are_common(plain.transform(X, "the model")[distinct])
-            return replace(plain, kept=list(compress(self.kept, common)) or [0])
+            kept = list(compress(self.kept, common))
+            return replace(plain, kept=kept or [0])  # a model needs a column
         return plain
 
     def with_views(
@@ -192,47 +225,72 @@ class Features:
         *,
         distinct: np.ndarray | None = None,
         tokens: bool = False,
+        grams: type[GramView] = GramView,
     ) -> Self:
         """These features with the views that suit the training rows `X`.
 
         Given the numbers of its `distinct` rows, the views keep nothing that is rare among those.
         """
         plain = self.without_views()
-        if self.table is None or (frame := plain.as_table(X, "the model")) is None:
+        frame = plain.as_table(X, "the model")
+        if self.table is None or frame is None:
             return plain
         frame = self.table.used_columns(frame)
         views: list[View] = [*columns_apart(frame, self.table.fixed_types(), distinct)]
-        labels = label_texts(label_names, descriptions) if self.has_text else []
+        labels = []
         if self.has_text:
-            view = GramView.fit(joined_texts(frame, self.table.columns_), labels, distinct)
-            views += [view] if view.width else []
+            labels = label_texts(label_names, descriptions)
+            view = grams.fit(joined_texts(frame, self.table.columns_), labels, distinct)
+            if view.width:
+                views.append(view)
         if encoder is not None:
             views.append(EmbeddingView(encoder, 2 * encoder.model.config.hidden_size))
-            views += [TokenView(encoder, encoder.window)] if tokens else []
+            if tokens:
+                views.append(TokenView(encoder, encoder.window))
         return replace(self, views=tuple(views), encoder=encoder, label_texts=labels)
 
     def split(self, matrix: Matrix) -> list[Matrix]:
         """What `transform` gave, as the features' own columns and then each view's."""
         if not self.views:
             return [matrix]
-        ends = matrix.shape[1] - np.cumsum([0, *(view.width for view in self.views[::-1])])[::-1]
-        return [matrix[:, start:end] for start, end in pairwise([0, *ends])]
+        view_widths = [view.width for view in self.views]
+        plain_width = matrix.shape[1] - sum(view_widths)
+        bounds = np.cumsum([0, plain_width, *view_widths])
+        return [matrix[:, start:end] for start, end in pairwise(bounds)]
 
     def transform(self, X: Rows, owner: str) -> Any:
         """A float32 array or CSR matrix, or `X` as given. `owner` is named in errors."""
         if self.as_given:
-            return self._checked(X, owner) if getattr(X, "ndim", 0) == 2 else X
-        if has_no_rows(X := as_pandas(X)):
+            if getattr(X, "ndim", 0) == 2:
+                self._check_width(X, owner)
+            return X
+        X = as_pandas(X)
+        if has_no_rows(X):
             return np.zeros((0, self.width or 0), np.float32)
-        if self.table is None or (frame := self.as_table(X, owner)) is None:
-            matrix = self._checked(_as_matrix(X), owner)
-            return matrix if self.kept is None else matrix[:, self.kept]
-        parts = [_as_matrix(self.table.transform(frame))]
+        frame = self.as_table(X, owner)
+        if self.table is not None and frame is not None:
+            return self._beside_views(_as_matrix(self.table.transform(frame)), frame)
+        matrix = _as_matrix(X)
+        self._check_width(matrix, owner)
+        if self.kept is not None:
+            return matrix[:, self.kept]
+        return matrix
+
+    def transform_again(self, X: Rows, owner: str, plain: "Features", matrix: Any) -> Any:
+        """`transform`, which reuses the `matrix` that the `plain` features have made of `X`."""
+        if self.kept != plain.kept or _state_of(self.table) != _state_of(plain.table):
+            with without_cell_warnings():
+                return self.transform(X, owner)
         if not self.views:
-            return parts[0]
+            return matrix
+        return self._beside_views(matrix, self.as_table(X, owner))
+
+    def _beside_views(self, matrix: Matrix, frame: pd.DataFrame) -> Matrix:
+        if self.table is None or not self.views:
+            return matrix
         frame = self.table.used_columns(frame)
         texts = joined_texts(frame, self.table.columns_)
-        parts += [view.transform(frame, texts) for view in self.views]
+        parts = [matrix, *(view.transform(frame, texts) for view in self.views)]
         if not any(map(sparse.issparse, parts)):
             return np.hstack(parts)
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
@@ -244,38 +302,57 @@ class Features:
             return matrix
         if matrix.shape[0] < _LEAST_UNKNOWN_ROWS or is_small_batch(X):
             return matrix
-        judged = self.split(matrix)[0] if matrix.shape[0] >= _ROWS_WITHOUT_WORDS else matrix
-        values = judged.data if sparse.issparse(judged) else judged
-        if self.table is None:  # zeros are values, unless they are what `kept` left of the rows
-            are_values = self.kept is None or not _as_matrix(as_pandas(X)).sum()
-        else:
-            are_values = "number" in self.table.columns_.values() and not self.has_text
-        is_known = np.nan_to_num(values).any() or (are_values and not _is_all_missing(judged))
-        if judged.shape[1] > 1 and not is_known:  # a model of nearly nothing knows no row
+        judged = matrix
+        if matrix.shape[0] >= _ROWS_WITHOUT_WORDS:
+            judged = self.split(matrix)[0]
+        # A model of a single column knows nearly nothing of any row.
+        if judged.shape[1] > 1 and not self._knows_anything(judged, X):
             raise ValueError(
                 f"none of the {matrix.shape[0]:,} rows has a word, a level or a value that {owner} "
                 "knows, so all would get the same tags; check their columns and their language"
             )
         return matrix
 
+    def _knows_anything(self, matrix: Matrix, X: Rows) -> bool:
+        """Whether any cell of the `matrix` that was made of `X` tells the model something."""
+        values = matrix.data if sparse.issparse(matrix) else matrix
+        if np.nan_to_num(values).any():
+            return True
+        if self.table is not None:
+            zeros_are_values = "number" in self._column_kinds and not self.has_text
+        elif self.kept is not None:  # else they are what `kept` left of the rows
+            zeros_are_values = not _as_matrix(as_pandas(X)).sum()
+        else:
+            zeros_are_values = True
+        return zeros_are_values and not _is_all_missing(matrix)
+
     def as_table(self, X: Rows, owner: str) -> pd.DataFrame | None:
         """`X` under the training table's column names; `None` if it is to be read as a matrix."""
         if self.table is None:
             return None
-        frame, kinds = _as_frame(X := as_pandas(X)), self.table.columns_
+        X = as_pandas(X)
+        if isinstance(X, pd.DataFrame):
+            return X
+        kinds = self.table.columns_
         used = [name for name, kind in kinds.items() if kind not in ("id", "ignore")]
-        if frame is None and set(kinds.values()) == {"number"} and not self.views:
+        texts = _as_frame(X)
+        if texts is not None:
+            return texts.set_axis(used, axis=1) if len(used) == 1 else texts
+        if self._column_kinds == {"number"} and not self.views:
             return None
-        if frame is None:
-            if (array := np.asarray(X)).ndim != 2:
-                raise ValueError(f"X must be a DataFrame with the columns {used}")
-            return pd.DataFrame(self._checked(array, owner), columns=list(kinds))
-        return frame.set_axis(used, axis=1) if frame is not X and len(used) == 1 else frame
+        array = np.asarray(X)
+        if array.ndim != 2:
+            raise ValueError(f"X must be a DataFrame with the columns {used}")
+        self._check_width(array, owner)
+        return pd.DataFrame(array, columns=list(kinds))
 
     def read_options(self) -> dict[str, Any]:
         """The options of `io.read` that make it read a new file as the training file was read."""
-        options: dict[str, Any] = {"text_columns": [], "number_columns": self.file.feature_names}
-        options = self.table.read_options() if self.table else options
+        options: dict[str, Any]
+        if self.table is None:
+            options = {"text_columns": [], "number_columns": self.file.feature_names}
+        else:
+            options = self.table.read_options()
         return options | {
             "text_columns": [*options["text_columns"], *self.file.labels],
             "tag_separator": self.file.tag_separator,
@@ -286,33 +363,46 @@ class Features:
             "fallback_format": self.file.fallback_format,
             "empty_labels": self.file.empty_labels,
             "untagged_rows": self.file.untagged_rows,
+            "rename_tags": self.file.rename_tags,
+            "drop_tags": self.file.drop_tags,
+            "tags_not_in_file": self.file.tags_not_in_file,
         }
 
     def select(self, data: Dataset, label_names: Sequence[str]) -> pd.DataFrame | Matrix:
         """A new file's `X` as `transform` takes it: matched by name, and without label columns."""
-        X, is_table = data.X, isinstance(data.X, pd.DataFrame)
-        if not is_table and are_numbered(data.feature_names):
+        X = data.X
+        if not isinstance(X, pd.DataFrame) and are_numbered(data.feature_names):
             return X
         if self.table is not None:
-            if isinstance(X, pd.DataFrame):
-                own = list(self.table.columns_)
-                # With no header, columns move up where the file has none of labels.
-                moved = self.file.header_row == 0 and are_numbered(data.feature_names)
-                return X.set_axis(own, axis=1) if moved and X.shape[1] == len(own) else X
+            return self._select_table(data, list(self.table.columns_))
+        places = self._places_of_features(data.feature_names, label_names)
+        if isinstance(X, pd.DataFrame):
+            return X.iloc[:, places].apply(_as_numbers)
+        return X[:, places]
+
+    def _select_table(self, data: Dataset, training_names: list[Hashable]) -> pd.DataFrame:
+        X = data.X
+        if not isinstance(X, pd.DataFrame):
             dense = X if isinstance(X, np.ndarray) else X.toarray()
             return pd.DataFrame(dense, columns=data.feature_names)
-        index, names = NameIndex(data.feature_names), self.file.feature_names
-        if names is None:
-            labels = {i for name in (*label_names, *self.file.labels) for i in index.find(name)}
-            places = [i for i in range(X.shape[1]) if i not in labels]
-        elif absent := [name for name in names if not index.find(name)]:
+        # With no header, columns move up where the file has none of labels.
+        has_no_header = self.file.header_row == 0 and are_numbered(data.feature_names)
+        if has_no_header and X.shape[1] == len(training_names):
+            return X.set_axis(training_names, axis=1)
+        return X
+
+    def _places_of_features(self, names: Sequence[str], label_names: Sequence[str]) -> list[int]:
+        """Where the training matrix's columns stand among a new file's, which have these names."""
+        index = NameIndex(names)
+        if self.file.feature_names is None:
+            of_labels = set()
+            for name in (*label_names, *self.file.labels):
+                of_labels.update(index.find(name))
+            return [place for place in range(len(names)) if place not in of_labels]
+        absent = [name for name in self.file.feature_names if not index.find(name)]
+        if absent:
             raise ValueError(f"the file lacks the columns {listing(absent)}")
-        else:
-            places = [index.find(name)[0] for name in names]
-        if not isinstance(X, pd.DataFrame):
-            return X[:, places]
-        numbers = NumberColumn(is_truth=True)  # ARFF's {no,yes} is a matrix's 0 and 1
-        return X.iloc[:, places].apply(lambda c: c if is_sparse(c) else numbers.raw(c)[:, 0])
+        return [index.find(name)[0] for name in self.file.feature_names]
 
     def as_batch(self, row: Any) -> Any:
         """An `X` of one row, from a single row or from such an `X`."""
@@ -324,30 +414,30 @@ class Features:
             return pd.DataFrame([row]).infer_objects()
         if isinstance(row, list) and row and isinstance(row[0], Real):
             return [row]
-        return row.reshape(1, -1) if getattr(row, "ndim", 0) == 1 else row
+        if getattr(row, "ndim", 0) == 1:
+            return row.reshape(1, -1)
+        return row
 
-    def _checked(self, X: Any, owner: str) -> Any:
-        if self.width is not None and X.shape[1] != self.width and not self._ragged(X):
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {owner} is expecting {self.width} features "
-                "as input"
-            )
-        return X
-
-    def _ragged(self, X: Any) -> bool:
-        """Token ids for the user's encoder may be padded to any length."""
-        return self.as_given and "int" in str(X.dtype) and not sparse.issparse(X)
+    def _check_width(self, X: Any, owner: str) -> None:
+        if self.width is None or X.shape[1] == self.width:
+            return
+        # Token ids for the user's encoder may be padded to any length.
+        if self.as_given and "int" in str(X.dtype) and not sparse.issparse(X):
+            return
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {owner} is expecting {self.width} features as input"
+        )
 
     def state(self) -> dict[str, Any]:
         """The fields in JSON's types."""
-        table = None if self.table is None else self.table.state()
-        file = asdict(self.file)
-        encoder = self.encoder and {name: getattr(self.encoder, name) for name in _ENCODER_FIELDS}
+        encoder = None
+        if self.encoder is not None:
+            encoder = {name: getattr(self.encoder, name) for name in _ENCODER_FIELDS}
         return {
             "width": self.width,
-            "table": table,
+            "table": _state_of(self.table),
             "as_given": self.as_given,
-            "file": file,
+            "file": asdict(self.file),
             "kept": self.kept,
             "views": [[view.kind, view.state()] for view in self.views],
             "encoder": encoder,
@@ -356,15 +446,19 @@ class Features:
     @classmethod
     def from_state(cls, state: dict[str, Any], **encoder_fields: Any) -> Self:
         """The inverse of `state`, with other values for some fields of its `TextEncoder`."""
-        stored = state.get("encoder")
-        encoder = None if stored is None else TextEncoder(**stored | encoder_fields)
-        table = None if state["table"] is None else TableEncoder.from_state(state["table"])
+        encoder = None
+        if state.get("encoder") is not None:
+            encoder = TextEncoder(**state["encoder"] | encoder_fields)
+        table = None
+        if state["table"] is not None:
+            table = TableEncoder.from_state(state["table"])
+        views = [VIEWS[kind].from_state(view, encoder) for kind, view in state.get("views", ())]
         return cls(
-            state["width"],
-            table,
-            state["as_given"],
-            FileLayout(**state.get("file", {})),
-            state.get("kept"),
-            tuple(VIEWS[kind].from_state(own, encoder) for kind, own in state.get("views", ())),
-            encoder,
+            width=state["width"],
+            table=table,
+            as_given=state["as_given"],
+            file=FileLayout(**state.get("file", {})),
+            kept=state.get("kept"),
+            views=tuple(views),
+            encoder=encoder,
         )

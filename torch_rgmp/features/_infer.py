@@ -14,26 +14,26 @@ from torch_rgmp.features._numbers import has_number_dtype, usual_unit
 from torch_rgmp.features._text import tokenize
 from torch_rgmp.io.cells import (
     BOOLEANS,
+    DISTINCT_IDS,
     Cell,
     are_rare,
+    are_serials,
     as_text,
     is_code,
     is_date,
+    is_id_name,
     is_missing,
     is_number,
     split_unit,
 )
 
-_ID_WORDS = {"id", "uid", "uuid", "guid"}
-_ID_NAMES = {"index", "idx", "key", "row", "rowid", "docid", "unnamed 0", "index level 0"}
-_SERIAL = re.compile(r"[a-z]{0,10}[-_#]?[0-9][-_0-9]*|(?=.*[0-9])[0-9a-f-]{16,}", re.I)
 # A column with this fraction of numbers or dates is one of them, and its other cells are mistakes.
 _MOSTLY = 0.75
 _SAMPLE_ROWS = 2000  # puts that fraction within about 0.02
 _LEAST_SERIALS = 10  # fewer distinct values may be so by chance
-_DISTINCT_IDS = 0.9  # of the rows; an export may hold a few of them twice
 # Words per cell that make a text: values that repeat, such as "New York City", need more.
-_TEXT_WORDS, _REPEATED_TEXT_WORDS = 2, 4
+_TEXT_WORDS = 2
+_REPEATED_TEXT_WORDS = 4
 _MOST_RARE_LEVELS = 50  # more single words than this, each hardly repeated, are a text
 _NAME_CHARACTERS = 6
 _LEVEL_WORDS = 3  # the most that the levels of a set have on average, as in "United Arab Emirates"
@@ -49,12 +49,9 @@ def infer_type(series: pd.Series) -> str:
         return "number"
     if has_date_dtype(series):
         return "date"
+
     cells = cells_of(series)
-    for row, cell in enumerate(cells):
-        is_vector = isinstance(cell, list) and any(isinstance(item, float) for item in cell)
-        if is_vector or isinstance(cell, complex | dict):
-            problem = "is not a single value; give each part a column, or set its type to 'ignore'"
-            raise ValueError(cell_message(series, row, f"{problem} with {option('column_types')}"))
+    _check_single_values(series, cells)
     known = [cell for cell in cells if not is_missing(cell) and not _is_empty_list(cell)]
     if not known:
         return "ignore"
@@ -68,10 +65,22 @@ def infer_type(series: pd.Series) -> str:
         return "date"
     if _have_one_unit(sample):
         return "number"
+    return _type_of_strings(known, sample, has_codes)
 
+
+def _check_single_values(series: pd.Series, cells: list[Cell]) -> None:
+    for row, cell in enumerate(cells):
+        is_vector = isinstance(cell, list) and any(isinstance(item, float) for item in cell)
+        if is_vector or isinstance(cell, complex | dict):
+            problem = "is not a single value; give each part a column, or set its type to 'ignore'"
+            raise ValueError(cell_message(series, row, f"{problem} with {option('column_types')}"))
+
+
+def _type_of_strings(known: list[Cell], sample: list[Cell], has_codes: bool) -> str:
+    """`id`, `set`, `text` or `category`, from a column's filled cells and a sample of them."""
     distinct = len(set(map(as_text, known)))
     texts = [as_text(cell) for cell in sample]
-    if distinct == len(known) >= _LEAST_SERIALS and _are_serials(texts):
+    if distinct == len(known) >= _LEAST_SERIALS and are_serials(texts):
         return "id"
     words = sum(len(tokenize(text)) for text in texts) / len(texts)
     if 2 * distinct <= len(known):
@@ -87,43 +96,40 @@ def _is_empty_list(cell: Cell) -> bool:
     return isinstance(cell, list) and not cell
 
 
-def _are_serials(texts: list[str]) -> bool:
-    """Such as `DOC-17`; or keys of one length, such as `eebbqej` and `ed00q6i`."""
-    keys = len(set(map(len, texts))) == 1 and all(re.fullmatch("[0-9a-z]+", t) for t in texts)
-    return (keys and not "".join(texts).isalpha()) or all(map(_SERIAL.fullmatch, texts))
-
-
 def _have_one_unit(cells: list[Cell]) -> bool:
     """`90 min` and `45 min`, but not beside `2 seasons`."""
-    if (unit := usual_unit(cells)) is None:
+    unit = usual_unit(cells)
+    if unit is None:
         return False
-    return are_rare(sum(split_unit(c)[1] != unit and not is_number(c) for c in cells), len(cells))
+    others = [cell for cell in cells if split_unit(cell)[1] != unit and not is_number(cell)]
+    return are_rare(len(others), len(cells))
 
 
 def _are_sets(texts: list[str], *, must_repeat: bool) -> bool:
     """Whether cells join short levels, which also occur in other combinations."""
-    if not (separator := separator_of(texts)):
+    separator = separator_of(texts)
+    if not separator:
         return False
-    rows = {text: levels_in(text, separator) for text in texts}
-    in_cells = Counter(level for row in rows.values() for level in row)
-    joined = [level for row in rows.values() if len(row) > 1 for level in row]
-    if not joined or 2 * sum(in_cells[level] > 1 for level in joined) < len(joined):
+    levels_of = {text: levels_in(text, separator) for text in texts}
+    combinations = Counter(level for levels in levels_of.values() for level in levels)
+    joined = [level for levels in levels_of.values() if len(levels) > 1 for level in levels]
+    also_elsewhere = sum(combinations[level] > 1 for level in joined)
+    if not joined or 2 * also_elsewhere < len(joined):
         return False
-    is_short = sum(len(tokenize(level)) for level in in_cells) <= _LEVEL_WORDS * len(in_cells)
-    repeats = 2 * len(in_cells) <= sum(len(rows[text]) for text in texts)
-    return is_short and (repeats or not must_repeat)
+
+    num_levels = len(combinations)
+    are_short = sum(len(tokenize(level)) for level in combinations) <= _LEVEL_WORDS * num_levels
+    occurrences = sum(len(levels_of[text]) for text in texts)
+    do_repeat = 2 * num_levels <= occurrences
+    return are_short and (do_repeat or not must_repeat)
 
 
 def _is_named_id(series: pd.Series) -> bool:
     """Named as an id, with whole numbers or single words that hardly ever repeat."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(series.name))
-    words = re.findall(r"[^\W_]+", spaced.lower())
-    if not (words and ({words[0], words[-1]} & _ID_WORDS or " ".join(words) in _ID_NAMES)):
-        return False
-    if series.dtype.kind in "bmM":
+    if not is_id_name(str(series.name)) or series.dtype.kind in "bmM":
         return False
     texts = [as_text(cell) for cell in cells_of(series) if cell is not None]
-    if len(texts) < 2 or len(set(texts)) < _DISTINCT_IDS * len(series):
+    if len(texts) < 2 or len(set(texts)) < DISTINCT_IDS * len(series):
         return False
     shape = r"-?[0-9]+" if has_number_dtype(series) else r"\S+( \S+)?"
     return all(re.fullmatch(shape, text) for text in texts)

@@ -60,11 +60,13 @@ class NumberColumn(Column):
 
     @classmethod
     def fit(cls, series: pd.Series, *, lenient: bool) -> Self:
-        column = cls(unit=None if has_number_dtype(series) else usual_unit(cells_of(series)))
-        column.decimal = column._own_decimal(series)
+        is_parsed = not has_number_dtype(series)
+        column = cls()
+        if is_parsed:
+            column.unit = usual_unit(cells_of(series))
+        column.decimal = column._decimal_of(series)
         column.takes_strays = True  # while training rows are read, `lenient` decides
         values = column.raw(series, strict=not lenient)
-        is_parsed = not has_number_dtype(series)
         column.takes_strays = is_parsed and has_many_strays(series, np.ravel(values))
         if sparse.issparse(values):  # centring would fill the zeros in
             column.spread = float(np.nanmax(np.abs(values.data), initial=0)) or 1.0
@@ -77,7 +79,7 @@ class NumberColumn(Column):
         values = self.raw(series)
         if not isinstance(values, np.ndarray):
             return replace(self, spread=float(common_sizes(values)[0]))
-        centre, spread = usual_centre_and_spread(values, self.centre, self.spread)
+        centre, spread = usual_centre_and_spread(values)
         column = replace(self, centre=centre, spread=spread)
         if self.unit is not None:
             with_unit = sum(split_unit(cell)[1] == self.unit for cell in cells_of(series))
@@ -111,8 +113,12 @@ class NumberColumn(Column):
         return values
 
     def describe(self) -> str:
-        unit = "" if self.unit is None else f" of {self.unit}"
-        return f"number{unit}{' with a decimal comma' if self.decimal == ',' else ''}"
+        description = "number"
+        if self.unit is not None:
+            description += f" of {self.unit}"
+        if self.decimal == ",":
+            description += " with a decimal comma"
+        return description
 
     def _cells(self, series: pd.Series) -> list[Cell]:
         """The cells without the column's unit."""
@@ -121,20 +127,22 @@ class NumberColumn(Column):
             number, unit = split_unit(cell)
             return number if unit == self.unit else cell
 
-        return cells_of(series) if self.unit is None else map_distinct(bare, cells_of(series))
+        if self.unit is None:
+            return cells_of(series)
+        return map_distinct(bare, cells_of(series))
 
-    def _own_decimal(self, series: pd.Series) -> str | None:
+    def _decimal_of(self, series: pd.Series) -> str | None:
         """The mark that a column's texts show, or else the one that its file was read with."""
-        shown = None if has_number_dtype(series) else shown_decimal(self._cells(series))
+        shown = None
+        if not has_number_dtype(series):
+            shown = shown_decimal(self._cells(series))
         return shown or noted_decimals(series).marks.get(str(series.name))
 
     def _parse(self, series: pd.Series, strict: bool) -> np.ndarray:
-        cells, decimal = self._cells(series), self._own_decimal(series) or self.decimal
-        for row, cell in enumerate(cells if decimal is None else ()):
-            if isinstance(cell, str) and "," in cell and is_ambiguous(cell):
-                fix = f"convert it to numbers, or read the file with {option('decimal')}"
-                problem = f"may have a decimal comma or a thousands separator; {fix}"
-                raise ValueError(cell_message(series, row, problem))
+        cells = self._cells(series)
+        decimal = self._decimal_of(series) or self.decimal
+        if decimal is None:
+            _refuse_ambiguous(series, cells)
         values = map_distinct(partial(to_number, decimal=decimal, letters=self.is_truth), cells)
         strays = [row for row, value in enumerate(values) if value is None]
         if not self.takes_strays:
@@ -151,11 +159,18 @@ class NumberColumn(Column):
             )
 
 
+def _refuse_ambiguous(series: pd.Series, cells: list[Cell]) -> None:
+    for row, cell in enumerate(cells):
+        if isinstance(cell, str) and "," in cell and is_ambiguous(cell):
+            fix = f"convert it to numbers, or read the file with {option('decimal')}"
+            problem = f"may have a decimal comma or a thousands separator; {fix}"
+            raise ValueError(cell_message(series, row, problem))
+
+
 def usual_unit(cells: list[Cell]) -> str | None:
     """The unit that more than half the filled cells have, if there is one."""
-    units = Counter(
-        unit for _, unit in map_distinct(split_unit, [c for c in cells if not is_missing(c)])
-    )
+    filled = [cell for cell in cells if not is_missing(cell)]
+    units = Counter(unit for _, unit in map_distinct(split_unit, filled))
     return next((unit for unit, count in units.items() if 2 * count > units.total()), None)
 
 
@@ -174,19 +189,16 @@ def is_sparse(series: pd.Series) -> bool:
 def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     """The mean and standard deviation of the known values; 0 and 1 where there are none."""
     known = values[~np.isnan(values)]
-    if not len(known) or known.min() == known.max():
-        return float(known[0]) if len(known) else 0.0, 1.0
+    if not len(known):
+        return 0.0, 1.0
+    if known.min() == known.max():
+        return float(known[0]), 1.0
     return float(known.mean()), float(known.std()) or 1.0
 
 
-def usual_centre_and_spread(
-    values: np.ndarray, centre: float, spread: float
-) -> tuple[float, float]:
-    """`centre` and `spread`; or, if the distinct `values [n, 1]` have odd ones, the others'."""
-    usual = without_odd_values(values)
-    if np.isnan(usual).all() or not np.array_equal(usual, values, equal_nan=True):
-        return centre_and_spread(usual)
-    return centre, spread
+def usual_centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """`centre_and_spread` of the distinct rows' `values [n, 1]`, less any odd ones."""
+    return centre_and_spread(without_odd_values(values))
 
 
 def standardise(values: np.ndarray, centre: ArrayLike, spread: ArrayLike) -> np.ndarray:
@@ -197,7 +209,8 @@ def standardise(values: np.ndarray, centre: ArrayLike, spread: ArrayLike) -> np.
 def _finite(series: pd.Series, values: np.ndarray, rows: np.ndarray, strict: bool) -> np.ndarray:
     """`values`, which are those of the `rows`, with NaN for any that float32 cannot hold."""
     too_large = np.abs(values) > np.finfo(np.float32).max
-    if not (bad := rows[too_large].tolist()):
+    bad = rows[too_large].tolist()
+    if not bad:
         return values
     problem = "is infinite or too large for float32"
     if strict and not are_slips(series, bad):

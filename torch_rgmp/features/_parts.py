@@ -47,22 +47,25 @@ class RowParts(ABC):
         `words` says whether the model takes a matrix's columns as words, for which absent is 0.
         """
         if features.as_given:
-            is_text = isinstance(X, list | tuple) and isinstance(X[0], str)
-            return _Text(X[0]) if is_text else None
-        kinds = {} if features.table is None else features.table.columns_
-        if features.table is not None and (frame := features.as_table(X, "the model")) is not None:
-            return _Table(features.table.used_columns(frame), kinds)
-        names = list(kinds) or features.file.feature_names or []
-        return _Matrix(
-            replace(features, kept=None).transform(X, "the model"),
-            names,
-            words or bool(features.kept),
-        )
+            if isinstance(X, list | tuple) and isinstance(X[0], str):
+                return _Text(X[0])
+            return None
+
+        names: list[Any] = features.file.feature_names or []
+        if features.table is not None:
+            frame = features.as_table(X, "the model")
+            if frame is not None:
+                return _Table(features.table.used_columns(frame), features.table.columns_)
+            names = list(features.table.columns_)
+        whole_row = replace(features, kept=None).transform(X, "the model")
+        return _Matrix(whole_row, names, words or bool(features.kept))
 
 
 def _shown(cell: Any) -> str:
     """A number has the digits that float32, which the model reads, can tell apart."""
-    return f"{cell:.7g}" if isinstance(cell, float | np.floating) else as_text(cell)
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.7g}"
+    return as_text(cell)
 
 
 class _Text(RowParts):
@@ -76,13 +79,17 @@ class _Text(RowParts):
 
 class _Table(RowParts):
     def __init__(self, frame: pd.DataFrame, kinds: dict[Hashable, str]) -> None:
-        self.frame, self.cells, self.parts = frame, {}, []
+        self.frame = frame
+        self.cells = {}
+        self.parts = []
         for name, series in frame.items():
-            if (cell := cells_of(series)[0]) is None:
+            cell = cells_of(series)[0]
+            if cell is None:
                 continue
             if kinds[name] == "text":
-                self.cells[str(name)] = texts_of(series)[0]
-                self.parts += [Part(name, word) for word in words_of(self.cells[str(name)])]
+                text = texts_of(series)[0]
+                self.cells[str(name)] = text
+                self.parts += [Part(name, word) for word in words_of(text)]
             else:
                 items = cell if isinstance(cell, list) else [cell]
                 self.cells[str(name)] = ", ".join(map(_shown, items))
@@ -92,21 +99,29 @@ class _Table(RowParts):
     def without(self, parts: list[Part]) -> pd.DataFrame:
         cells = self.frame.astype(object).to_numpy().repeat(len(parts), axis=0)
         for row, (column, word) in enumerate(parts):
-            rest = None if word is None else without_word(self.cells[str(column)], word)
+            rest = None
+            if word is not None:
+                rest = without_word(self.cells[str(column)], word)
             cells[row, self.frame.columns.get_loc(column)] = rest
         return pd.DataFrame(cells, columns=self.frame.columns).infer_objects()
 
 
 class _Matrix(RowParts):
     def __init__(self, row: Matrix, names: list[Any], words: bool) -> None:
-        self.values = (row if isinstance(row, np.ndarray) else row.toarray())[0]
+        dense = row if isinstance(row, np.ndarray) else row.toarray()
+        self.values = dense[0]
         self.absent = 0 if words else np.nan  # which the model replaces by the column's mean
         filled = np.flatnonzero(~np.isnan(self.values) & (self.values != self.absent))
-        self.places = {names[i] if names else f"x{i}": i for i in filled[:_MOST_PARTS].tolist()}
+        self.places = {}
+        for place in filled[:_MOST_PARTS].tolist():
+            name = names[place] if names else f"x{place}"
+            self.places[name] = place
         self.parts = [Part(name) for name in self.places]
         self.cells = {str(name): _shown(self.values[i]) for name, i in self.places.items()}
 
     def without(self, parts: list[Part]) -> sparse.csr_array:
-        rows = sparse.lil_array(sparse.csr_array(self.values[None])[[0] * len(parts)])
-        rows[np.arange(len(parts)), [self.places[part.column] for part in parts]] = self.absent
+        row = sparse.csr_array(self.values[None])
+        rows = sparse.lil_array(row[[0] * len(parts)])
+        places = [self.places[part.column] for part in parts]
+        rows[np.arange(len(parts)), places] = self.absent
         return rows.tocsr()

@@ -14,10 +14,13 @@ from torch_rgmp.features._rare import are_common, common_sizes, without_odd_valu
 from torch_rgmp.ops.blocks import csr_rows
 
 # Features count as words if there are at least this many, and at most this fraction is not zero.
-_WORDS_WIDTH, _WORDS_DENSITY = 100, 0.25
+_WORDS_WIDTH = 100
+_WORDS_DENSITY = 0.25
 # Unless a column is nearly always filled, with large values: a price beside one-hot columns. That
 # would swamp the norm of a row, so all are standardised, if they are few enough to be made dense.
-_ALWAYS_FILLED, _LARGE_VALUE, _DENSE_WIDTH = 0.95, 100, 4096
+_ALWAYS_FILLED = 0.95
+_LARGE_VALUE = 100
+_DENSE_WIDTH = 4096
 _LEAST_BINARY_SPREAD = 0.35  # a rare 0/1 column would otherwise swamp the others whenever it is 1
 _FLOAT32_NOISE = 1e-7  # a spread below this fraction of the mean is rounding error
 _UNIT_NORMS = (0.5, 3)  # TF-IDF of one text has the norm 1, and that of nine texts 3
@@ -34,26 +37,80 @@ def _blocks(X: Matrix, rows: np.ndarray) -> Iterator[sparse.csr_array]:
 
 
 class _Columns:
-    """Statistics of each column over its observed values, without making `X` dense."""
+    """Statistics of each column over its observed values, without making `X` dense.
+
+    Attributes:
+        filled: The number of rows with a value other than 0.
+        largest: The largest absolute value.
+        binary: Whether all values are 0 or 1.
+        are_counts: Whether all columns hold only whole numbers from 0.
+        typical_norm: The median of the rows' norms.
+    """
 
     def __init__(self, X: Matrix, rows: np.ndarray) -> None:
         width = X.shape[1]
-        self.filled, gaps, sums, squares, others, self.largest = np.zeros((6, width))
-        self.whole, norms = True, []
+        self.num_rows = len(rows)
+        self.filled = np.zeros(width)
+        self.largest = np.zeros(width)
+        self.are_counts = True
+        gaps = np.zeros(width)
+        not_binary = np.zeros(width)
+        sums = np.zeros(width)
+        squares = np.zeros(width)
+        norms = []
         for block in _blocks(X, rows):
             gaps += np.bincount(block.indices, np.isnan(block.data), width)
-            values = block.data = np.nan_to_num(block.data)
+            block.data = np.nan_to_num(block.data)
+            values = block.data
             self.filled += np.bincount(block.indices, values != 0, width)
-            others += np.bincount(block.indices, (values != 0) & (values != 1), width)
+            not_binary += np.bincount(block.indices, (values != 0) & (values != 1), width)
             sums += np.bincount(block.indices, values, width)
             squares += np.bincount(block.indices, values**2, width)
             np.maximum.at(self.largest, block.indices, np.abs(values))
-            self.whole &= bool(((values >= 0) & (values == np.round(values))).all())
+            self.are_counts &= bool(((values >= 0) & (values == np.round(values))).all())
             norms.append(np.sqrt(block.power(2).sum(1)))
-        seen = np.maximum(len(rows) - gaps, 1)
-        self.mean, self.binary = sums / seen, others == 0
-        self.spread = np.sqrt(np.maximum(squares / seen - self.mean**2, 0))
+
+        observed = np.maximum(len(rows) - gaps, 1)
+        self.mean = sums / observed
+        self.spread = np.sqrt(np.maximum(squares / observed - self.mean**2, 0))
+        self.binary = not_binary == 0
         self.typical_norm = float(np.median(np.concatenate(norms)))
+
+    def kind(self, reweigh_words: bool) -> str:
+        """One of the kinds of `FeatureScaler`."""
+        width = len(self.filled)
+        density = self.filled / self.num_rows
+        is_large = (density > _ALWAYS_FILLED) & (self.largest > _LARGE_VALUE)
+        if width < _WORDS_WIDTH or density.mean() > _WORDS_DENSITY:
+            return "measurements"
+        if width <= _DENSE_WIDTH and is_large.any():
+            return "measurements"
+        if self.are_counts and reweigh_words:
+            return "counts"
+        has_unit_rows = _UNIT_NORMS[0] <= self.typical_norm <= _UNIT_NORMS[1]
+        if self.binary.all() or (has_unit_rows and not self.are_counts):
+            return "unit"
+        return "weights"
+
+    def standardising_scale(self) -> np.ndarray:
+        """One over each column's spread; 0 for a constant column."""
+        spread = np.maximum(self.spread, _LEAST_BINARY_SPREAD * self.binary)
+        varies = spread > _FLOAT32_NOISE * np.abs(self.mean) + 1e-30
+        return np.divide(1, spread, out=np.zeros(len(spread)), where=varies)
+
+    def scale_of_words(self, kind: str, distinct: Matrix | None) -> np.ndarray:
+        """The scale for any other `kind`. It is 0 where few of the `distinct` rows are filled."""
+        if kind == "counts":
+            scale = np.sqrt(1 + np.log((1 + self.num_rows) / (1 + self.filled)))
+        elif kind == "unit":
+            scale = np.ones(len(self.filled))
+        elif distinct is None:
+            scale = 1 / np.where(self.largest > 0, self.largest, 1)
+        else:
+            scale = 1 / common_sizes(distinct)
+        if distinct is None:
+            return scale
+        return scale * are_common(distinct)
 
     def leave_out_odd_values(self, distinct: Matrix) -> None:
         """Take the mean and spread of a column that has odd values from its other values."""
@@ -61,7 +118,8 @@ class _Columns:
             distinct = sparse.csc_array(distinct)
         for chunk in row_chunks(distinct.shape[1], distinct.shape[0]):
             values = distinct[:, chunk]
-            values = values if isinstance(values, np.ndarray) else values.toarray()
+            if not isinstance(values, np.ndarray):
+                values = values.toarray()
             usual = np.ma.masked_invalid(without_odd_values(values)).astype(float)
             known = np.ma.count(usual, axis=0)
             has_odd = (known < (~np.isnan(values)).sum(0)) | (known == 0)
@@ -110,34 +168,23 @@ class FeatureScaler(nn.Module):
     ) -> Self:
         """Choose the kind from the values of `X[rows]`, whether `X` is stored dense or sparse.
 
-        Given the numbers of the `distinct` training rows, it holds no value of one of them. A
-        column that only one or two of them use is scaled to 0, so nothing is learned from it.
+        Given the numbers of the `distinct` training rows, it looks at those alone, and holds no
+        value of one of them. A column that only one or two of them use is scaled to 0, so nothing
+        is learned from it.
         """
-        columns, width = _Columns(X, rows), X.shape[1]
-        filled = columns.filled / len(rows)
-        large = (filled > _ALWAYS_FILLED) & (columns.largest > _LARGE_VALUE)
-        measured = width <= _DENSE_WIDTH and large.any()
-        is_unit = not columns.whole and _UNIT_NORMS[0] <= columns.typical_norm <= _UNIT_NORMS[1]
-        shift, scale = np.zeros(width), np.ones(width)
-        if width < _WORDS_WIDTH or filled.mean() > _WORDS_DENSITY or measured:
-            if distinct is not None:
-                columns.leave_out_odd_values(X[distinct])
-            kind, shift = "measurements", columns.mean
-            spread = np.maximum(columns.spread, _LEAST_BINARY_SPREAD * columns.binary)
-            varies = spread > _FLOAT32_NOISE * np.abs(shift) + 1e-30
-            scale = np.divide(1, spread, out=np.zeros(width), where=varies)
-        elif columns.whole and reweigh_words:
-            kind, scale = "counts", np.sqrt(1 + np.log((1 + len(rows)) / (1 + columns.filled)))
-        elif columns.binary.all() or is_unit:
-            kind = "unit"
-        elif distinct is None:
-            kind, scale = "weights", 1 / np.where(columns.largest > 0, columns.largest, 1)
+        distinct_rows = None
+        if distinct is not None:  # an often repeated row would show in the means and the counts
+            rows = rows[np.isin(rows, distinct)]
+            distinct_rows = X[distinct]
+        columns = _Columns(X, rows)
+        scaler = cls(X.shape[1], columns.kind(reweigh_words))
+        if scaler.words:
+            scale = columns.scale_of_words(scaler.kind, distinct_rows)
         else:
-            kind, scale = "weights", 1 / common_sizes(X[distinct])
-        if distinct is not None and kind != "measurements":
-            scale = scale * are_common(X[distinct])
-        scaler = cls(width, kind)
-        scaler.shift.copy_(torch.from_numpy(shift))
+            if distinct_rows is not None:
+                columns.leave_out_odd_values(distinct_rows)
+            scaler.shift.copy_(torch.from_numpy(columns.mean))
+            scale = columns.standardising_scale()
         scaler.scale.copy_(torch.from_numpy(scale))
         return scaler
 
@@ -152,31 +199,48 @@ class FeatureScaler(nn.Module):
             return chosen
         blocks = []
         for chunk in row_chunks(len(rows), X.shape[1]):
-            raw = X[rows[chunk]].toarray() if sparse.issparse(X) else X[rows[chunk]]
+            raw = X[rows[chunk]]
+            if sparse.issparse(raw):
+                raw = raw.toarray()
             block = self(torch.as_tensor(raw, dtype=torch.float32)).numpy()
             blocks.append(sparse.csr_array(block) if self.words else block)
-        return sparse.vstack(blocks, format="csr") if self.words else np.concatenate(blocks)
-
-    def _cells(self, values: Tensor, scale: Tensor) -> Tensor:
-        values = values.nan_to_num()
-        return (values.clamp(min=0).log1p() if self.kind == "counts" else values) * scale
+        if self.words:
+            return sparse.vstack(blocks, format="csr")
+        return np.concatenate(blocks)
 
     def forward(self, x: Tensor) -> Tensor:
-        dense, normalise = x.layout == torch.strided, self.kind in ("counts", "weights")
+        is_dense = x.layout == torch.strided
         if not self.words:
-            standard = ((x if dense else x.to_dense()) - self.shift) * self.scale
-            return _LINEAR_RANGE * torch.asinh(standard.nan_to_num() / _LINEAR_RANGE)
-        if dense:
-            x = self._cells(x, self.scale)
-            return x / x.norm(dim=1, keepdim=True).clamp(min=1e-6) if normalise else x
+            return self._standardised(x if is_dense else x.to_dense())
+        if is_dense:
+            return self._dense_words(x)
+        return self._sparse_words(x)
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        standard = ((x - self.shift) * self.scale).nan_to_num()
+        return _LINEAR_RANGE * torch.asinh(standard / _LINEAR_RANGE)
+
+    def _dense_words(self, x: Tensor) -> Tensor:
+        x = self._cells(x, self.scale)
+        if self.kind == "unit":
+            return x
+        return x / x.norm(dim=1, keepdim=True).clamp(min=1e-6)
+
+    def _sparse_words(self, x: Tensor) -> Tensor:
         x = x.to_sparse_csr().clone()
         values = self._cells(x.values(), self.scale[x.col_indices()])
-        if normalise:
+        if self.kind != "unit":
             row = csr_rows(x)
             norms = values.new_zeros(x.size(0)).index_add(0, row, values**2).sqrt()
             values = values / norms.clamp(min=1e-6)[row]
         x.values().copy_(values)
         return x
+
+    def _cells(self, values: Tensor, scale: Tensor) -> Tensor:
+        values = values.nan_to_num()
+        if self.kind == "counts":
+            values = values.clamp(min=0).log1p()
+        return values * scale
 
 
 class Scaled(nn.Module):
@@ -186,14 +250,16 @@ class Scaled(nn.Module):
 
     def __init__(self, scaler: FeatureScaler, network: Any) -> None:
         super().__init__()
-        self.scaler, self.network = scaler, network
+        self.scaler = scaler
+        self.network = network
 
     def forward(self, x: Tensor, **known: Tensor) -> Tensor:
         return self.network(self.scaler(x), **known)
 
     def step_logits(self, x: Tensor, **known: Tensor) -> Tensor:
         """What the loss applies to: every step's logits, if the network has steps."""
-        return getattr(self.network, "step_logits", self.network)(self.scaler(x), **known)
+        logits_of = getattr(self.network, "step_logits", self.network)
+        return logits_of(self.scaler(x), **known)
 
     def encode(self, x: Tensor) -> Tensor:
         """As `RGMP.encode`."""

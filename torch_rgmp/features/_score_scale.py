@@ -23,8 +23,9 @@ def score_scale(scores: np.ndarray) -> ScoreScale:
     known = scores[~np.isnan(scores)]
     if not len(known):
         return ScoreScale(low=0.0, high=1.0, in_unit=1.0)
-    low, high = (float(f"{end:.2g}") for end in np.quantile(known, [_TAIL, 1 - _TAIL]))
-    return ScoreScale(low=low, high=high, in_unit=float(_in_unit(known).mean()))
+    low, high = np.quantile(known, [_TAIL, 1 - _TAIL])
+    in_unit = float(_in_unit(known).mean())
+    return ScoreScale(low=float(f"{low:.2g}"), high=float(f"{high:.2g}"), in_unit=in_unit)
 
 
 def problem_of_scale(
@@ -33,7 +34,7 @@ def problem_of_scale(
     """Why one model's new scores `[n, L]` cannot be on its `scale`, if they cannot."""
     known = scores[~np.isnan(scores)]
     if not len(known):
-        return "are all empty" if scores.size > scores.shape[1] else None
+        return "are all empty" if len(scores) > 1 else None  # a single row may well have none
     found = f"run from {known.min():.3g} to {known.max():.3g}"
     if were_probabilities:
         if known.min() < -_ROUNDING or known.max() > 1 + _ROUNDING:
@@ -41,17 +42,25 @@ def problem_of_scale(
         return None
     if scale is None:
         return None
-    span = scale["high"] - scale["low"]
-    is_far = (known < scale["low"] - span) | (known > scale["high"] + span)
-    if scale["low"] >= 0:  # as percentages are
-        is_far |= known < 0
-    if scale["high"] <= 0:  # as logarithms of probabilities are
-        is_far |= known > 0
-    is_chance = max(scale["in_unit"], _TAIL) ** len(known) > _CHANCE
-    are_probabilities = _in_unit(known).all() and len(np.unique(known)) > 1 and not is_chance
-    if is_far.mean() > _MANY or are_probabilities:
+    if _are_far(known, scale).mean() > _MANY or _look_like_probabilities(known, scale):
         return f"{found}, but in training ran from about {scale['low']:g} to {scale['high']:g}"
     return None
+
+
+def _are_far(scores: np.ndarray, scale: ScoreScale) -> np.ndarray:
+    span = scale["high"] - scale["low"]
+    is_far = (scores < scale["low"] - span) | (scores > scale["high"] + span)
+    if scale["low"] >= 0:  # as percentages are
+        is_far |= scores < 0
+    if scale["high"] <= 0:  # as logarithms of probabilities are
+        is_far |= scores > 0
+    return is_far
+
+
+def _look_like_probabilities(scores: np.ndarray, scale: ScoreScale) -> bool:
+    """Whether all lie in [0, 1], which so many on that `scale` would not do by chance."""
+    is_chance = max(scale["in_unit"], _TAIL) ** len(scores) > _CHANCE
+    return bool(_in_unit(scores).all()) and len(np.unique(scores)) > 1 and not is_chance
 
 
 def _in_unit(scores: np.ndarray) -> np.ndarray:

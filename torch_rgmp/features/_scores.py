@@ -24,15 +24,20 @@ def score_columns(columns: Sequence[object], labels: Sequence[str]) -> list[str]
     names = list(map(str, columns))
     if are_numbered(names):
         return list(labels) if set(names) == set(labels) else None
-    present = set(names)
     models = _named_after(names, labels) or _named_after(names, _stems(labels))
-    whole = [model for model in models if present.issuperset(model)]
-    # Most of a model's columns: it is one with a gap, and not a text column with a label's name.
-    broken = [m for m in models if m not in whole and 2 * len(present & set(m)) > len(labels) + 1]
+    present = set(names)
+    whole = []
+    with_gaps = []
+    for model in models:
+        if present.issuperset(model):
+            whole.append(model)
+        elif 2 * len(present.intersection(model)) > len(labels) + 1:
+            with_gaps.append(model)  # with fewer, it is a text column that has a label's name
     if not whole and are_numbered(labels):  # labels with no names to look for
         return names
-    if broken or not whole:
-        lacking = [name for name in [*broken, *models, labels][0] if name not in present]
+    if with_gaps or not whole:
+        expected = [*with_gaps, *models, labels][0]
+        lacking = [name for name in expected if name not in present]
         raise ValueError(
             f"the scores lack the columns {listing(lacking)}: name each model's columns after "
             "the labels, as they are or with one prefix or suffix"
@@ -42,15 +47,24 @@ def score_columns(columns: Sequence[object], labels: Sequence[str]) -> list[str]
 
 def _named_after(names: list[str], labels: Sequence[str]) -> list[list[str]]:
     """The columns that each model would have, judging by those of the longest label."""
-    sample = re.escape(max(labels, key=len))
-    around = [(n[: at.start()], n[at.end() :]) for n in names for at in re.finditer(sample, n)]
-    return [[f"{before}{label}{after}" for label in labels] for before, after in around]
+    longest = re.escape(max(labels, key=len))
+    models = []
+    for name in names:
+        for match in re.finditer(longest, name):
+            prefix = name[: match.start()]
+            suffix = name[match.end() :]
+            models.append([f"{prefix}{label}{suffix}" for label in labels])
+    return models
 
 
 def _stems(labels: Sequence[str]) -> list[str]:
-    starts = (labels[0][: mark.end()] for mark in re.finditer(r"[\W_]", labels[0]))
-    prefix = max((own for own in starts if all(n.startswith(own) for n in labels)), default="")
-    return [label.removeprefix(prefix) for label in labels]
+    """The labels without the longest start that they share and that ends in a mark, as `is_`."""
+    shared = ""
+    for mark in re.finditer(r"[\W_]", labels[0]):
+        start = labels[0][: mark.end()]
+        if all(label.startswith(start) for label in labels):
+            shared = start
+    return [label.removeprefix(shared) for label in labels]
 
 
 def score_matrix(
@@ -64,21 +78,13 @@ def score_matrix(
         labels: The labels' names.
         columns: The columns to take from a table; by default its `score_columns`.
     """
-    scores, num_labels = as_pandas(scores), len(labels)
+    num_labels = len(labels)
+    scores = as_pandas(scores)
     if isinstance(scores, pd.DataFrame):
-        scores = scores.rename(columns=str)
-        if columns is None or are_numbered(list(scores)):
-            columns = score_columns(list(scores), labels)
-        if lacking := [name for name in columns or () if name not in scores]:
-            raise ValueError(f"the scores lack the columns {listing(lacking)}")
-        scores = scores if columns is None else scores[list(columns)]
-    first = as_pandas(scores[0]) if isinstance(scores, list | tuple) and scores else None
-    if getattr(first, "ndim", 0) == 2:
-        if _is_per_label(scores, num_labels):  # a label of one class has one column, and no score
-            parts = [p[:, 1:] if p.shape[1] == 2 else np.full_like(p, np.nan) for p in scores]
-        else:
-            parts = [score_matrix(part, labels) for part in scores]
-        scores = np.hstack(parts)
+        scores = _chosen_columns(scores, labels, columns)
+    elif _is_list_of_matrices(scores):
+        scores = _side_by_side(scores, labels)
+
     values = _numbers(scores)
     if values.ndim == 3 and values.shape[1] == num_labels:
         values = values.transpose(0, 2, 1).reshape(len(values), values.shape[2] * num_labels)
@@ -95,6 +101,39 @@ def score_matrix(
     return values
 
 
+def _chosen_columns(
+    table: pd.DataFrame, labels: Sequence[str], columns: Sequence[str] | None
+) -> pd.DataFrame:
+    table = table.rename(columns=str)
+    if columns is None or are_numbered(list(table)):
+        columns = score_columns(list(table), labels)
+    if columns is None:
+        return table
+    lacking = [name for name in columns if name not in table]
+    if lacking:
+        raise ValueError(f"the scores lack the columns {listing(lacking)}")
+    return table[list(columns)]
+
+
+def _is_list_of_matrices(scores: Any) -> bool:
+    if not isinstance(scores, list | tuple) or not scores:
+        return False
+    return getattr(as_pandas(scores[0]), "ndim", 0) == 2
+
+
+def _side_by_side(parts: Sequence[Any], labels: Sequence[str]) -> np.ndarray:
+    """One matrix from each model's scores, or from each label's `[n, 2]`."""
+    if not _is_per_label(parts, len(labels)):
+        return np.hstack([score_matrix(part, labels) for part in parts])
+    columns = []
+    for part in parts:
+        if part.shape[1] == 2:
+            columns.append(part[:, 1:])
+        else:  # a label of one class has one column, and no score
+            columns.append(np.full_like(part, np.nan))
+    return np.hstack(columns)
+
+
 def _is_per_label(parts: Sequence[Any], num_labels: int) -> bool:
     return len(parts) == num_labels and all(
         isinstance(part, np.ndarray) and part.shape[1] <= 2 and np.allclose(part.sum(1), 1)
@@ -107,7 +146,9 @@ def _numbers(values: Any) -> np.ndarray:
     try:
         if isinstance(values, pd.DataFrame):
             return values.astype(np.float32).to_numpy()
-        return np.asarray(values.toarray() if sparse.issparse(values) else values, np.float32)
+        if sparse.issparse(values):
+            values = values.toarray()
+        return np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"the scores must be numbers ({shorten(error)}); to refine a model from its features, "

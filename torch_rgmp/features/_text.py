@@ -17,15 +17,17 @@ from sklearn.preprocessing import normalize
 
 from torch_rgmp.features._column import Column, cells_of
 from torch_rgmp.features._hashes import hashed
-from torch_rgmp.features._rare import LEAST_ROWS, are_common
+from torch_rgmp.features._rare import LEAST_ROWS
 from torch_rgmp.io.cells import as_text
 
 _MOST_TERMS = 30_000  # bounds the first layer of a network, and the model file
 # From this many rows on, a term that is in only one of them is more noise than signal.
 _ROWS_TO_PRUNE = 200
 # Pairs and characters come from this many first words. On news, 64 did worse and 1,024 no better.
-_CLOSELY_READ, _LONGEST_WORD = 256, 40
+_CLOSELY_READ = 256
+_LONGEST_WORD = 40
 _RUN_LENGTHS = (3, 4)  # adding 2 and 5 doubles the cost, and lowered the error by under 1%
+_LONG_RUN = 5  # long enough to point to a few of many labels
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not mark off words.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -60,27 +62,41 @@ class TextColumn(Column):
         counts = _count_rows(texts, tokenizer)
         if len(texts) >= _ROWS_TO_PRUNE and max(counts.values()) > 1:
             counts = _at_least(2, counts)
-        return cls._of_counts(counts, len(texts), tokenizer)
+        return cls._of_counts(counts, len(texts), tokenizer, _MOST_TERMS)
 
     @classmethod
-    def fit_common(cls, texts: list[str], tokenizer: str, public: Sequence[str] = ()) -> Self:
+    def fit_common(
+        cls,
+        texts: list[str],
+        tokenizer: str,
+        public: Sequence[str] = (),
+        *,
+        least_rows: int = LEAST_ROWS,
+        most_terms: int = _MOST_TERMS,
+    ) -> Self:
         """Only the terms that enough of these distinct `texts` have, and those of `public` ones."""
-        counts = _at_least(LEAST_ROWS, _count_rows(texts, tokenizer))
+        counts = _at_least(least_rows, _count_rows(texts, tokenizer))
         counts.update(_count_rows(public, tokenizer))
-        return cls._of_counts(counts, len(texts) + len(public), tokenizer)
+        return cls._of_counts(counts, len(texts) + len(public), tokenizer, most_terms)
 
     @classmethod
-    def _of_counts(cls, counts: Mapping[str, int], rows: int, tokenizer: str) -> Self:
-        commonest = sorted(counts, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
+    def _of_counts(
+        cls, counts: Mapping[str, int], rows: int, tokenizer: str, most_terms: int
+    ) -> Self:
+        commonest = sorted(counts, key=lambda term: (-counts[term], term))[:most_terms]
         terms = sorted(commonest)
         return cls(list(map(hashed, terms)), [counts[term] for term in terms], rows, tokenizer)
 
     def without_rare(self, series: pd.Series) -> Self:
-        common = are_common(self.counts(texts_of(series)))
+        # The rows are counted again. Beside the counts of `fit_common`, those that include a copy
+        # would be higher in exactly its words.
+        frequencies = self.counts(texts_of(series)).getnnz(axis=0)
+        common = frequencies >= LEAST_ROWS
         return replace(
             self,
             hashes=list(compress(self.hashes, common)),
-            frequencies=list(compress(self.frequencies, common)),
+            frequencies=frequencies[common].tolist(),
+            rows=len(series),
         )
 
     def counts(self, texts: Sequence[str]) -> sparse.csr_matrix:
@@ -171,6 +187,16 @@ def _runs(word: str) -> list[str]:
     return [marked[i : i + n] for n in _RUN_LENGTHS for i in range(len(marked) - n + 1)]
 
 
+def _long_runs(text: str) -> list[str]:
+    return [run for word in tokenize(text)[:_CLOSELY_READ] for run in _long_runs_of(word)]
+
+
+@lru_cache(maxsize=_MOST_TERMS)
+def _long_runs_of(word: str) -> list[str]:
+    marked = f"<{word[:_LONGEST_WORD]}>"
+    return [marked[i : i + _LONG_RUN] for i in range(len(marked) - _LONG_RUN + 1)]
+
+
 def words_of(text: str) -> list[str]:
     """The distinct words, emoji and characters of unspaced scripts in a text, in lower case."""
     return list(dict.fromkeys(word.lower() for word in _unit_pattern().findall(text)))
@@ -199,4 +225,9 @@ def _unit_pattern() -> re.Pattern[str]:
 
 
 # A stored model names its tokeniser. To cut texts in another way, add one and leave these alone.
-_TOKENIZERS = {"words": tokenize, "pairs": _with_pairs, "characters": _characters}
+_TOKENIZERS = {
+    "words": tokenize,
+    "pairs": _with_pairs,
+    "characters": _characters,
+    "long_runs": _long_runs,
+}

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,10 +22,14 @@ from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.features._column import without_cell_warnings
 from torch_rgmp.features._encoder import TableEncoder
 from torch_rgmp.features._pretrained import TextEncoder, shifted_tokens
+from torch_rgmp.features._rare import LEAST_ROWS
 from torch_rgmp.features._text import TextColumn, texts_of
 
 # The norms of the two parts of `GramView`, chosen by leave-one-out error on four sets.
-_PAIRS_NORM, _CHARACTERS_NORM = 0.6, 0.8
+_PAIRS_NORM = 0.6
+_CHARACTERS_NORM = 0.8
+_MOST_PAIRS = 220_000  # words and their pairs, in a `TermView`
+_MOST_RUNS = 110_000
 _LEAST_VECTOR = 32  # numbered columns, such as emb_0 to emb_383
 
 
@@ -85,14 +90,15 @@ class GramView(View):
 
     def transform(self, frame: pd.DataFrame, texts: list[str]) -> Matrix:
         series = pd.Series(texts)
-        parts = _PAIRS_NORM * self.pairs.raw(series), _CHARACTERS_NORM * self.characters.raw(series)
-        return sparse.csr_array(sparse.hstack(parts), dtype=np.float32)
+        pairs = _PAIRS_NORM * self.pairs.raw(series)
+        characters = _CHARACTERS_NORM * self.characters.raw(series)
+        return sparse.csr_array(sparse.hstack([pairs, characters]), dtype=np.float32)
 
     def label_rows(self, texts: list[str]) -> Matrix:
         """The share that each run of characters has in a label's text."""
-        none = sparse.csr_array((len(texts), len(self.pairs.frequencies)))
+        no_pairs = sparse.csr_array((len(texts), len(self.pairs.frequencies)))
         shares = self.characters.raw(pd.Series(texts)).power(2)
-        return sparse.csr_array(sparse.hstack([none, shares]), dtype=np.float32)
+        return sparse.csr_array(sparse.hstack([no_pairs, shares]), dtype=np.float32)
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -100,6 +106,28 @@ class GramView(View):
     @classmethod
     def from_state(cls, state: Mapping[str, Any], encoder: TextEncoder | None) -> Self:
         return cls(TextColumn(**state["pairs"]), TextColumn(**state["characters"]))
+
+
+class TermView(GramView):
+    """A `GramView` for many labels: it keeps ten times the terms, and its runs are longer.
+
+    The runs find a stem inside an inflected or a compound word, in any language.
+    """
+
+    kind = name = "terms"
+
+    @classmethod
+    def fit(cls, texts: list[str], label_texts: list[str], distinct: np.ndarray | None) -> Self:
+        least_rows = 1
+        if distinct is not None:
+            texts = [texts[row] for row in distinct]
+            least_rows = LEAST_ROWS
+        public = label_texts * LEAST_ROWS  # so that their terms are not the first to be cut
+        fit = partial(TextColumn.fit_common, texts, public=public, least_rows=least_rows)
+        return cls(fit("pairs", most_terms=_MOST_PAIRS), fit("long_runs", most_terms=_MOST_RUNS))
+
+    def label_rows(self, texts: list[str]) -> Matrix:
+        return self.transform(pd.DataFrame(), texts)
 
 
 @dataclass
@@ -164,8 +192,10 @@ class ColumnsView(View):
 
     def transform(self, frame: pd.DataFrame, texts: list[str]) -> Matrix:
         with without_cell_warnings():
-            found = self.table.transform(frame)
-        return found if isinstance(found, np.ndarray) else sparse.csr_array(found)
+            matrix = self.table.transform(frame)
+        if isinstance(matrix, np.ndarray):
+            return matrix
+        return sparse.csr_array(matrix)
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "table": self.table.state(), "width": self.width}
@@ -176,7 +206,7 @@ class ColumnsView(View):
 
 
 VIEWS: dict[str, type[View]] = {
-    view.kind: view for view in (GramView, EmbeddingView, TokenView, ColumnsView)
+    view.kind: view for view in (GramView, TermView, EmbeddingView, TokenView, ColumnsView)
 }
 
 
@@ -190,29 +220,40 @@ def label_texts(names: Sequence[str], descriptions: Mapping[str, str] | None) ->
     """The labels' names; and then, if any has a description, each one's or its name again."""
     index = NameIndex(names)
     given = {}
+    unknown = []
     for name, text in (descriptions or {}).items():
-        found = index.find(name)
-        given[names[found[0]] if found else str(name)] = text
-    if unknown := sorted(given.keys() - set(names)):
+        places = index.find(name)
+        if places:
+            given[names[places[0]]] = text
+        else:
+            unknown.append(str(name))
+    if unknown:
         warnings.warn(
-            f"{argument('label_descriptions')} describes {listing(unknown)}, which no label is "
-            "named",
+            f"{argument('label_descriptions')} describes {listing(sorted(unknown))}, which no "
+            "label is named",
             stacklevel=2,
         )
-    plain = {name: re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name) for name in names}
-    described = [given.get(name) or text for name, text in plain.items()] if given else []
-    return [*plain.values(), *described]
+    in_words = {name: re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name) for name in names}
+    texts = list(in_words.values())
+    if descriptions:
+        texts += [given.get(name) or words for name, words in in_words.items()]
+    return texts
+
+
+def vector_runs(types: Mapping[Hashable, str]) -> list[list[Hashable]]:
+    """The names in each long run of numbered columns, such as an embedding's."""
+    by_stem = defaultdict(list)
+    for name, kind in types.items():
+        if kind == "number":
+            by_stem[str(name).rstrip("0123456789")].append(name)
+    return [run for run in by_stem.values() if len(run) >= _LEAST_VECTOR]
 
 
 def columns_apart(
     frame: pd.DataFrame, types: Mapping[Hashable, str], distinct: np.ndarray | None
 ) -> list[ColumnsView]:
     """If the table has long runs of numbered columns among others, a view of each kind."""
-    by_stem = defaultdict(list)
-    for name in frame:
-        if types[name] == "number":
-            by_stem[str(name).rstrip("0123456789")].append(name)
-    vectors = [name for run in by_stem.values() if len(run) >= _LEAST_VECTOR for name in run]
+    vectors = [name for run in vector_runs(types) for name in run]
     rest = frame.drop(columns=vectors)
     if not vectors or rest.empty:
         return []
