@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 from torch_rgmp import LabelGraph
 from torch_rgmp.ops.reference import reference
@@ -44,6 +45,24 @@ def toy(rows=200, seed=0):
     first = X[:, 0] + 0.8 * noise[:, 0]
     y = [first > 0, first + 0.2 * noise[:, 1] > 0, first <= 0, X[:, 1] > 0.5, X[:, 2] + X[:, 3] > 0]
     return X, np.stack(y, axis=1).astype(np.float32)
+
+
+def catalogue(rows, labels, seed=0):
+    """Titles and sparse subjects. A title names some even subjects, by one of each one's words.
+
+    Nothing in a title tells which of the two odd subjects beside an even one goes with it, except
+    that both of its even subjects share that choice.
+    """
+    rng = np.random.default_rng(seed)
+    even = 4 * rng.integers(labels // 4, size=(rows, 2))
+    odd = even + 1 + 2 * rng.integers(2, size=(rows, 1))
+    cells = (np.arange(rows).repeat(4), np.hstack([even, odd]).ravel())
+    y = sparse.csr_array((np.ones(4 * rows, np.float32), cells), (rows, labels)).sign()
+    titles = []
+    for subjects in even:
+        words = [f"s{subject}{rng.choice(list('ab'))}" for subject in subjects]
+        titles.append(" ".join([*words, *(f"n{word}" for word in rng.integers(200, size=3))]))
+    return titles, y
 
 
 def toy_graph():

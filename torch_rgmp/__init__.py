@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch_rgmp.analysis import audit, compare
+    from torch_rgmp.analysis import audit, compare, compare_models
     from torch_rgmp.estimators import LaMPClassifier, RGMPClassifier, RGMPRefiner, load
     from torch_rgmp.graph import LabelGraph
     from torch_rgmp.nn import RGMP, LabelDependencyModule, LaMP, RGMPConv
@@ -22,6 +22,7 @@ __all__ = [
     "RGMPRefiner",
     "audit",
     "compare",
+    "compare_models",
     "load",
 ]
 
@@ -38,6 +39,7 @@ _HOMES = {
     "audit": "analysis",
     "load": "estimators",
     "compare": "analysis",
+    "compare_models": "analysis",
 }
 _PACKAGES = (
     "analysis",

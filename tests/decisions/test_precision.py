@@ -32,7 +32,7 @@ def test_the_stated_precision_holds_on_new_rows_with_most_of_the_recall(stated, 
 
 def test_per_label_holds_for_each_common_label_and_for_the_rest_together():
     rules, (y, proba) = DecisionRules.fit(*sample(1500, 0)), sample(20_000, 1)
-    assert sorted(rules.precision.own) == list("012345")
+    assert sorted(rules.precision.common) == list("012345")
     shared, own = (rules.at_precision(proba, 0.8, per_label=flag) for flag in (False, True))
     assert ((y * shared).sum(0) / shared.sum(0))[:6].min() < 0.78
     assert ((y * own).sum(0)[:6] / own.sum(0)[:6]).min() > 0.78

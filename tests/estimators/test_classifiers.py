@@ -14,7 +14,7 @@ from torch_geometric.nn import global_mean_pool
 
 from tests.support import needs_cuda, toy, toy_graph
 from torch_rgmp import LabelGraph, LaMPClassifier, RGMPClassifier, load, metrics
-from torch_rgmp.estimators import base
+from torch_rgmp.estimators import _predictor
 from torch_rgmp.graph import Relation
 
 X, Y = toy()
@@ -309,8 +309,8 @@ def test_trained_on_cuda_loads_on_cpu(make, tmp_path):
 
 def test_constraints_are_worked_out_once_for_all_predictions(quick, monkeypatch):
     classifier = quick(relations=[Relation.hierarchy([("1", "0")])], coherent=True).fit(X, Y)
-    built = mock.Mock(wraps=base.Constraints)
-    monkeypatch.setattr(base, "Constraints", built)
+    built = mock.Mock(wraps=_predictor.Constraints)
+    monkeypatch.setattr(_predictor, "Constraints", built)
     classifier.predict(X, known=[["1"]] * len(X))
     classifier.evaluate(X, Y)
     classifier.explain(X[0])

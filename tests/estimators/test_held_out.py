@@ -61,18 +61,22 @@ def test_predicting_at_a_stated_precision(fitted, tmp_path):
         fitted.predict(X, per_label=True)
 
 
-@pytest.mark.parametrize("name", ["yeast", "sider"])
-def test_a_stated_precision_on_real_sets(name, real_data, quick):
+@pytest.mark.parametrize(("name", "seeds"), [("yeast", 3), ("sider", 1)])
+def test_a_stated_precision_on_real_sets(name, seeds, real_data, quick):
     if name == "sider":
         pytest.importorskip("rdkit", reason="needs rdkit")
     data = datasets.load_dataset(name)
-    classifier = quick(max_epochs=None).fit(data.full_train.X, data.full_train.y)
-    y, proba = data.test.y.ravel(), classifier.predict_proba(data.test.X)
-    precision, recall, _ = precision_recall_curve(y, proba.ravel())
-    for stated in (0.8, 0.9):
-        right = y[classifier.decide(proba, min_precision=stated).ravel() == 1]
-        assert right.mean() > stated - 2 * np.sqrt(stated * (1 - stated) / len(right))
-        assert right.sum() / y.sum() > 0.75 * recall[precision >= stated].max()
+    y = data.test.y.ravel()
+    shares_of_best = {0.8: [], 0.9: []}  # the best recall in hindsight varies much between fits
+    for seed in range(seeds):
+        classifier = quick(max_epochs=None, random_state=seed)
+        proba = classifier.fit(data.full_train.X, data.full_train.y).predict_proba(data.test.X)
+        precision, recall, _ = precision_recall_curve(y, proba.ravel())
+        for stated, shares in shares_of_best.items():
+            right = y[classifier.decide(proba, min_precision=stated).ravel() == 1]
+            assert right.mean() > stated - 2 * np.sqrt(stated * (1 - stated) / len(right))
+            shares.append(right.sum() / y.sum() / recall[precision >= stated].max())
+    assert min(map(np.mean, shares_of_best.values())) > 0.75
 
 
 def test_a_stated_precision_forces_no_label_on_an_empty_text(quick):

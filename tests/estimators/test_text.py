@@ -130,7 +130,7 @@ def test_a_model_with_an_encoder_learns_resumes_and_reopens(encoder, fine_tune, 
     assert len(clf.model_.head.blend) == 3 + fine_tune
     assert clf.explain("a pension", top_k=1).labels.index.tolist() == ["pension"]
     clf.save(tmp_path / "m")
-    _pretrained._loaded.cache_clear()
+    _pretrained._load.cache_clear()
     assert (load(tmp_path / "m").predict_proba(new) == proba).all()
     assert (clf.fit(texts, y).predict_proba(new) == proba).all()
     clf.clear_checkpoint()
@@ -161,7 +161,7 @@ def test_a_moved_or_changed_encoder_is_named(encoder, tmp_path):
     expected = clf.predict_proba(texts)
     shutil.copytree(encoder, tmp_path / "moved")
     (encoder / "model.safetensors").unlink()
-    _pretrained._loaded.cache_clear()
+    _pretrained._load.cache_clear()
     with pytest.raises(ValueError, match=r"cannot be had.*name that with text_encoder="):
         load(tmp_path / "m").predict(texts)
     moved = load(tmp_path / "m", text_encoder=tmp_path / "moved")

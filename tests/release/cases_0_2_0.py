@@ -82,6 +82,29 @@ def checkpointed(name, folder):
 
 CHECKPOINTS = ["default", "text", "paper", "encoder", "lamp", "unseeded"]
 
+MEASURED = np.hstack([X, np.random.RandomState(1).normal(size=(60, 4)).round(2)])
+#: Stored folders of fits with copies that that release did not look for: the estimator, and the
+#: numbers of the training rows and of the validation rows.
+WITH_COPIES = {
+    "default-some-copies": ("default", np.r_[0:24], np.r_[14:60]),
+    "paper-some-copies": ("paper", np.r_[0:24], np.r_[14:60]),
+    "paper-only-copies": ("paper", np.r_[0:24], np.r_[0:24]),
+    "encoder-repeated-rows": ("encoder", np.r_[0:60, 0:20], None),
+}
+
+
+def with_copies(stored_as, folder):
+    """The unfitted estimator of such a folder, and the keyword arguments of its `fit`."""
+    name, training, validation = WITH_COPIES[stored_as]
+    estimator, _ = checkpointed(name, folder)
+    if name == "encoder":
+        estimator.set_params(encoder=torch.nn.Linear(6, 4))
+    arguments = {"X": MEASURED[training], "y": Y[training]}
+    if validation is not None:
+        arguments.update(X_val=MEASURED[validation], y_val=Y[validation])
+    return estimator, arguments
+
+
 #: Each model that `rgmp` wrote: the file that it was fitted on, and the command's arguments.
 COMMANDS = {
     "table": ("table.csv", "fit --labels tags --tag-separator | --sample-weight weight"),

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.release.record_0_3_0 import MODELS, RELEASE, TEXT_ENCODER
+from tests.release.record_0_3_0 import KEPT_LABELS, MODELS, RELEASE, TEXT_ENCODER
 from torch_rgmp import load
 
 
@@ -17,5 +17,6 @@ def test_models(name):
         options["text_encoder"] = TEXT_ENCODER
     classifier = load(RELEASE / f"{name}.safetensors", device="cpu", **options)
     expected = json.loads((RELEASE / "expected.json").read_text())[name]
-    np.testing.assert_allclose(classifier.predict_proba(MODELS[name]), expected, atol=1e-5)
+    proba = classifier.predict_proba(MODELS[name])
+    np.testing.assert_allclose(proba[:, :KEPT_LABELS], expected, atol=1e-5)
     assert not classifier.store_rows

@@ -15,7 +15,7 @@ import torch
 from tests.support import python, toy
 from torch_rgmp import RGMPClassifier, load
 from torch_rgmp.training import TrainConfig, distributed, train
-from torch_rgmp.training.loop import Trainer
+from torch_rgmp.training._step import Step
 
 CPU = {"device": "cpu", "random_state": 0}
 # 129 rows in batches of 64 and 65: the shares are uneven. A batch of 1 leaves one process idle.
@@ -30,6 +30,7 @@ def fit_all():
         "idle": RGMPClassifier.paper(**EXACT | {"batch_size": 1}).fit(X[:3], y[:3], **given),
         "stops": RGMPClassifier.paper(device="cpu", channels=16, patience=1).fit(X[:60], y[:60]),
         "default": RGMPClassifier(device="cpu", max_epochs=2, max_time=600).fit(X, y),
+        "shortlist": RGMPClassifier(recipe="shortlist", max_epochs=2, **CPU).fit(X, y),
     }
 
 
@@ -85,7 +86,7 @@ def resumable(recipe, folder):
 
 
 def counting_steps(stop_at, stop):
-    steps, step = [], Trainer._step
+    steps, step = [], Step.__call__
 
     def counted(self, *args):
         steps.append(1)
@@ -109,12 +110,12 @@ def test_a_stopped_run_resumes_to_the_same_model(recipe, stop_at, killed, tmp_pa
             done = python(__file__, "killed", tmp_path, check=False)
             assert done.returncode == -signal.SIGKILL, done.stderr
         else:
-            patch.setattr(Trainer, "_step", counting_steps(stop_at, interrupt)[1])
+            patch.setattr(Step, "__call__", counting_steps(stop_at, interrupt)[1])
             with pytest.raises(KeyboardInterrupt):
                 resumable(recipe, tmp_path)
     with pytest.MonkeyPatch.context() as patch:
         steps, counted = counting_steps(None, None)
-        patch.setattr(Trainer, "_step", counted)
+        patch.setattr(Step, "__call__", counted)
         resumed, remaining = resumable(recipe, tmp_path), len(steps)
         whole = resumable(recipe, None)
     assert 0 < remaining < len(steps) - remaining
@@ -126,5 +127,5 @@ if __name__ == "__main__":
     if sys.argv[1] == "distributed":
         in_each_process(Path(sys.argv[2]))
     else:
-        Trainer._step = counting_steps(4, lambda: os.kill(os.getpid(), signal.SIGKILL))[1]
+        Step.__call__ = counting_steps(4, lambda: os.kill(os.getpid(), signal.SIGKILL))[1]
         resumable("paper", sys.argv[2])

@@ -8,9 +8,9 @@ from tests.support import DEVICES, toy, toy_graph
 from torch_rgmp import RGMP, LaMP
 from torch_rgmp.nn import LabelTransformer
 from torch_rgmp.training import TrainConfig, predict_proba, train
-from torch_rgmp.training.batches import taker
 from torch_rgmp.training.reveal import reveal
 from torch_rgmp.training.stopping import EarlyStopping
+from torch_rgmp.training.takers import taker
 
 X, Y = toy()
 

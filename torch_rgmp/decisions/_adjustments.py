@@ -28,12 +28,14 @@ class Adjustments:
         """`known`, with all that follows from it if probabilities are to be coherent."""
         if self.constraints is None or not self.coherent or not known.shape[0]:
             return known
-        parts = (self.constraints.completed(known[r].toarray()) for r in row_chunks(*known.shape))
-        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
+        chunks = (known[rows].toarray() for rows in row_chunks(*known.shape))
+        completed = [sparse.csr_array(self.constraints.completed(chunk)) for chunk in chunks]
+        return sparse.vstack(completed, format="csr")
 
     def proba(self, proba: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
         """The probabilities `[B, L]` to report."""
-        unobserved, proba = list(self.unobserved), proba.copy()
+        unobserved = list(self.unobserved)
+        proba = proba.copy()
         proba[:, unobserved] = 0
         if self.constraints is not None and self.coherent:
             proba = _as_given(proba, known)

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -14,10 +15,11 @@ class _Groups:
     """A set of labels for each of some labels, to reduce over."""
 
     def __init__(self, members: Mapping[int, set[int]]) -> None:
-        members = {label: own for label, own in members.items() if own}
-        sizes = np.array([len(own) for own in members.values()], dtype=int)
-        self.owners, self.starts = np.array(list(members), dtype=int), sizes.cumsum() - sizes
-        self.members = np.array([label for own in members.values() for label in own], dtype=int)
+        owners = [label for label in members if members[label]]
+        sizes = np.array([len(members[label]) for label in owners], dtype=int)
+        self.owners = np.array(owners, dtype=int)
+        self.starts = sizes.cumsum() - sizes  # of each owner's set in `self.members`
+        self.members = np.fromiter(chain.from_iterable(members.values()), dtype=int)
 
     def reduce(self, how: np.ufunc, values: np.ndarray, others: np.ndarray) -> np.ndarray:
         """`[B, L]`: the `values` of each label's set, reduced; `others` for a label with none."""
@@ -40,29 +42,25 @@ class Constraints:
     """
 
     def __init__(self, graph: LabelGraph) -> None:
-        edges: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-        for relation, kind in enumerate(graph.constraints):
-            if kind != "none":
-                for u, v in graph.edge_index[:, graph.edge_type == relation].T.tolist():
-                    edges[kind][u].add(v)
-                    edges[kind].setdefault(v, set())
-                    if kind == "excludes":
-                        edges[kind][v].add(u)
-        self.labels = np.array(sorted({*edges["implies"], *edges["excludes"]}), dtype=int)
-        self.brings, self.bars, self._names = {}, {}, graph.label_names
+        implies = _edges(graph, "implies")
+        excludes = _edges(graph, "excludes")
+        self._names = graph.label_names
+        self.labels = np.array(sorted({*implies, *excludes}), dtype=int)
+        self.brings = {}
+        self.bars = {}
         for label in self.labels.tolist():
-            brought, frontier = set(), {label}
-            while frontier:
-                brought |= frontier
-                frontier = set().union(*(edges["implies"][u] for u in frontier)) - brought
-            self.brings[label] = brought
-            self.bars[label] = set().union(*(edges["excludes"][u] for u in brought))
-            if clash := brought & self.bars[label]:
-                names = sorted(graph.label_names[u] for u in clash)
-                raise ValueError(
-                    f"the relations contradict each other: {graph.label_names[label]!r} implies "
-                    f"{names}, which exclude each other"
-                )
+            self.brings[label] = _reachable(label, implies)
+            self.bars[label] = _neighbours(self.brings[label], excludes)
+            self._refuse_contradiction(label)
+
+    def _refuse_contradiction(self, label: int) -> None:
+        clash = self.brings[label] & self.bars[label]
+        if clash:
+            names = sorted(self._names[other] for other in clash)
+            raise ValueError(
+                f"the relations contradict each other: {self._names[label]!r} implies "
+                f"{names}, which exclude each other"
+            )
 
     @cached_property
     def _ancestors(self) -> _Groups:
@@ -102,20 +100,64 @@ class Constraints:
         an excluded or a rejected label.
         """
         for row in np.flatnonzero(decisions[:, self.labels].any(1)):
-            given = np.full(len(self.labels), np.nan) if known is None else known[row, self.labels]
-            accepted = set(self.labels[given == 1].tolist())
-            barred = set(self.labels[given == 0].tolist()).union(*(self.bars[i] for i in accepted))
-            if clash := accepted & barred:
-                warnings.warn(
-                    f"the known label {self._names[min(clash)]!r} is confirmed together with one "
-                    "that the relations exclude; both are kept as given",
-                    stacklevel=2,
-                )
-            implied = sorted({label for i in accepted for label in self.brings[i]})
+            confirmed = set()
+            rejected = set()
+            if known is not None:
+                given = known[row, self.labels]
+                confirmed = set(self.labels[given == 1].tolist())
+                rejected = set(self.labels[given == 0].tolist())
             chosen = self.labels[decisions[row, self.labels] > 0]
-            for label in implied + chosen[np.argsort(-proba[row, chosen], kind="stable")].tolist():
-                if not self.brings[label] & barred:
-                    accepted |= self.brings[label]
-                    barred |= self.bars[label]
+            likeliest_first = chosen[np.argsort(-proba[row, chosen], kind="stable")]
+            accepted = self._accepted(likeliest_first.tolist(), confirmed, rejected)
             decisions[row, self.labels] = 0
             decisions[row, list(accepted)] = 1
+
+    def _accepted(self, chosen: list[int], confirmed: set[int], rejected: set[int]) -> set[int]:
+        """The labels that one row ends with."""
+        barred = rejected | _neighbours(confirmed, self.bars)
+        clash = confirmed & barred
+        if clash:
+            warnings.warn(
+                f"the known label {self._names[min(clash)]!r} is confirmed together with one "
+                "that the relations exclude; both are kept as given",
+                stacklevel=3,
+            )
+        accepted = set(confirmed)
+        implied = sorted(_neighbours(confirmed, self.brings))
+        for label in implied + chosen:
+            if self.brings[label].isdisjoint(barred):
+                accepted |= self.brings[label]
+                barred |= self.bars[label]
+        return accepted
+
+
+def _edges(graph: LabelGraph, kind: str) -> dict[int, set[int]]:
+    """For each label in a relation of that `kind`, the labels that it implies or excludes."""
+    targets: dict[int, set[int]] = {}
+    for relation, constraint in enumerate(graph.constraints):
+        if constraint != kind:
+            continue
+        for source, target in graph.edge_index[:, graph.edge_type == relation].T.tolist():
+            targets.setdefault(source, set()).add(target)
+            targets.setdefault(target, set())
+            if kind == "excludes":  # which holds both ways
+                targets[target].add(source)
+    return targets
+
+
+def _neighbours(labels: set[int], edges: Mapping[int, set[int]]) -> set[int]:
+    """The labels that one edge leads to, from any of `labels`."""
+    found: set[int] = set()
+    for label in labels:
+        found.update(edges.get(label, ()))
+    return found
+
+
+def _reachable(start: int, edges: Mapping[int, set[int]]) -> set[int]:
+    """`start`, and all the labels that a path leads to from it."""
+    reached: set[int] = set()
+    frontier = {start}
+    while frontier:
+        reached |= frontier
+        frontier = _neighbours(frontier, edges) - reached
+    return reached

@@ -1,15 +1,22 @@
 """From probabilities to decisions, with one rule per metric."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from torch_rgmp._utils.checks import check_choice
-from torch_rgmp._utils.labels import from_tensor, label_matrix, row_chunks
+from torch_rgmp._utils.labels import from_tensor, label_matrix, row_chunks, split_missing
 from torch_rgmp._utils.messages import argument
-from torch_rgmp._utils.typing import Labels, Numbers
+from torch_rgmp._utils.sparse_rows import (
+    as_matrix,
+    stored_per_row,
+    to_lists,
+    where_stored,
+    with_values,
+)
+from torch_rgmp._utils.typing import Labels, Matrix, Numbers
 from torch_rgmp.decisions._precision import PrecisionRules
 from torch_rgmp.metrics.sweep import METRICS, THRESHOLDS, Sweep, f1
 
@@ -36,8 +43,11 @@ class Rule:
     expected_f1: bool = False
     best_label: bool = False
 
-    def scores(self, proba: np.ndarray) -> np.ndarray:
+    def scores(self, proba: Matrix) -> Matrix:
         """What the threshold applies to."""
+        if not isinstance(proba, np.ndarray):
+            labels, listed = to_lists(proba, padding=0)
+            return with_values(proba, self.scores(listed)[labels >= 0])
         scores = proba.copy()
         if self.expected_f1:
             ranked = -np.sort(-proba, axis=1)[:, :_RANKED]
@@ -60,18 +70,53 @@ def _per_label(sweep: Sweep, mass: np.ndarray, fallback: float) -> list[float]:
     middles = (THRESHOLDS + np.append(THRESHOLDS[1:], 1)) / 2
     in_bin = -np.diff(sweep.predicted, axis=1, append=0)
     implied = (in_bin * middles)[:, ::-1].cumsum(1)[:, ::-1]
-    best = f1((sweep.hits + implied) / 2, sweep.predicted + (sweep.positives + mass)[:, None] / 2)
-    return np.where(
-        sweep.positives < _RARE, fallback, (best.max(1) / 2).clip(min=_MIN_THRESHOLD)
-    ).tolist()
+    hits = (sweep.hits + implied) / 2
+    positives = (sweep.positives + mass) / 2
+    best_f1 = f1(hits, sweep.predicted + positives[:, None]).max(1)
+    thresholds = (best_f1 / 2).clip(min=_MIN_THRESHOLD)
+    return np.where(sweep.positives < _RARE, fallback, thresholds).tolist()
 
 
-def _peak(curve: np.ndarray, smooth: bool) -> tuple[float, float]:
+def _macro_rule(sweep: Sweep, mass: np.ndarray) -> Rule | None:
+    """A threshold for each label, if that is as good as one for all.
+
+    It is not on uncalibrated scores, as from the asymmetric loss or `pos_weight`.
+    """
+    shared_f1, shared = _peak(sweep.curves()["macro_f1"], smooth=True)
+    thresholds = _per_label(sweep, mass, shared)
+    level = np.searchsorted(THRESHOLDS, thresholds).clip(max=len(THRESHOLDS) - 1)
+    label_f1 = sweep.label_f1()[np.arange(len(level)), level]
+    if label_f1[sweep.observed > 0].mean() >= shared_f1:
+        return Rule(thresholds)
+    return None
+
+
+def _observed_mass(y: Matrix, proba: Matrix, weight: np.ndarray) -> np.ndarray:
+    """`[L]`: the weighted sum of the probabilities of each label's observed cells."""
+    _, missing = split_missing(sparse.csr_array(y))
+    return weight @ proba - weight @ (missing * proba)
+
+
+def _reaching(scores: Matrix, thresholds: float | Numbers) -> Matrix:
+    """0 and 1, from one threshold or one for each label."""
+    by_label = np.broadcast_to(np.asarray(thresholds, np.float32), scores.shape[1])
+    if isinstance(scores, np.ndarray):
+        return (scores >= by_label).astype(np.int64)
+    return where_stored(scores, scores.data >= by_label[scores.indices])
+
+
+class _Peak(NamedTuple):
+    value: float
+    threshold: float
+
+
+def _peak(curve: np.ndarray, smooth: bool) -> _Peak:
     """A curve's best value and its threshold: of several equally good, the one nearest 0.5."""
     if smooth:
         curve = np.convolve(np.pad(curve, len(_SMOOTHING) // 2, "edge"), _SMOOTHING, "valid")
-    best = np.flatnonzero(curve >= curve.max() - 1e-12)
-    return float(curve.max()), float(THRESHOLDS[best[np.abs(THRESHOLDS[best] - 0.5).argmin()]])
+    best = THRESHOLDS[curve >= curve.max() - 1e-12]
+    nearest = best[np.abs(best - 0.5).argmin()]
+    return _Peak(float(curve.max()), float(nearest))
 
 
 class DecisionRules:
@@ -108,65 +153,55 @@ class DecisionRules:
                 per label for macro-F1.
             never_empty: Whether every row has a label; by default, whether those of `y` do.
         """
-        true, proba = label_matrix(y)[0], np.asarray(from_tensor(proba), np.float32)
+        true, _ = label_matrix(y)
+        proba = as_matrix(from_tensor(proba), np.float32)
         if true.shape != proba.shape:
             raise ValueError(f"y has shape {true.shape}, but proba has {proba.shape}")
         if never_empty is None:
             never_empty = bool(np.diff(true.indptr).all())
-        batches = ((true[rows].toarray(), proba[rows], None) for rows in row_chunks(*true.shape))
-        rules = cls.from_batches(batches, true.shape[1], decision, never_empty)
-        rules.precision = PrecisionRules.fit(
-            true.toarray(), proba, np.ones(len(proba)), np.arange(len(proba))
-        )
+        weight = np.ones(true.shape[0])
+        rules = cls.from_held_out(true, proba, weight, decision, never_empty)
+        rules.precision = PrecisionRules.fit(true, proba, weight, np.arange(len(weight)))
         return rules
 
     @classmethod
-    def from_batches(
-        cls,
-        batches: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | None]],
-        num_labels: int,
-        decision: str,
-        never_empty: bool,
+    def from_held_out(
+        cls, y: Matrix, proba: Matrix, weight: np.ndarray, decision: str, never_empty: bool
     ) -> Self:
-        """The rules per metric, from a stream of dense labels, probabilities and row weights."""
-        auto = check_choice("decision", decision, DECISIONS) == "auto"
+        """The rules per metric, from checked labels, probabilities and row weights."""
+        is_auto = check_choice("decision", decision, DECISIONS) == "auto"
         kinds = [Rule()]
-        if auto and never_empty:
+        if is_auto and never_empty:
             kinds.append(Rule(best_label=True))
-        if auto:
+        if is_auto:
             kinds.append(Rule(expected_f1=True, best_label=never_empty))
-        sweeps, mass = [Sweep(num_labels) for _ in kinds], np.zeros(num_labels)
-        for y, proba, weight in batches:
-            mass += np.where(
-                np.isnan(y), 0, proba * (1 if weight is None else weight[:, None])
-            ).sum(0)
-            for kind, sweep in zip(kinds, sweeps, strict=True):
-                sweep.update(y, kind.scores(proba), weight)
 
-        curves, rules = [sweep.curves() for sweep in sweeps], {}
+        sweeps = [Sweep(y.shape[1]) for _ in kinds]
+        mass = np.zeros(y.shape[1])
+        for rows in row_chunks(y.shape[0], max(stored_per_row(proba), len(THRESHOLDS))):
+            mass += _observed_mass(y[rows], proba[rows], weight[rows])
+            for kind, sweep in zip(kinds, sweeps, strict=True):
+                sweep.update(y[rows], kind.scores(proba[rows]), weight[rows])
+
+        curves = [sweep.curves() for sweep in sweeps]
+        rules = {}
         for metric in METRICS:
-            peaks = [_peak(curve[metric], auto) for curve in curves]
-            best = max(range(len(kinds)), key=lambda index: peaks[index][0])
-            rules[metric] = Rule(peaks[best][1], kinds[best].expected_f1, kinds[best].best_label)
-        if auto:
-            plain, (reached, shared) = sweeps[0], _peak(curves[0]["macro_f1"], True)
-            own = _per_label(plain, mass, shared)
-            level = np.searchsorted(THRESHOLDS, own).clip(max=len(THRESHOLDS) - 1)
-            # Uncalibrated scores (ASL, pos_weight) fail this check, and keep a shared threshold.
-            own_f1 = plain.label_f1()[np.arange(num_labels), level][plain.observed > 0].mean()
-            if own_f1 >= reached:
-                rules["macro_f1"] = Rule(own)
+            peaks = [_peak(curve[metric], smooth=is_auto) for curve in curves]
+            best = int(np.argmax([peak.value for peak in peaks]))
+            rules[metric] = replace(kinds[best], threshold=peaks[best].threshold)
+        if is_auto:
+            rules["macro_f1"] = _macro_rule(sweeps[0], mass) or rules["macro_f1"]
         return cls(rules)
 
-    def decide(self, proba: Numbers, metric: str = "example_f1") -> np.ndarray:
-        """`[n, L]` of 0 and 1 from `proba [n, L]`, by the rule for `metric`."""
+    def decide(self, proba: Numbers, metric: str = "example_f1") -> Matrix:
+        """`[n, L]` of 0 and 1 by the rule for `metric`; sparse if `proba [n, L]` is."""
         rule = self.rules[check_choice("metric", metric, METRICS)]
-        scores = rule.scores(np.asarray(from_tensor(proba), np.float32))
-        return (scores >= np.asarray(rule.threshold, np.float32)).astype(np.int64)
+        scores = rule.scores(as_matrix(from_tensor(proba), np.float32))
+        return _reaching(scores, rule.threshold)
 
     def at_precision(
         self, proba: Numbers, min_precision: float, *, per_label: bool = False
-    ) -> np.ndarray:
+    ) -> Matrix:
         """`[n, L]` of 0 and 1: as many labels as can be had while that share of them is right.
 
         With `per_label` it holds for each label that had 30 held-out examples, and for the rest
@@ -177,20 +212,22 @@ class DecisionRules:
                 f"{argument('min_precision')} needs counts that models from version 0.1 lack: "
                 "fit the model again"
             )
-        values = np.asarray(from_tensor(proba), np.float32)
+        values = as_matrix(from_tensor(proba), np.float32)
         thresholds = self.precision.thresholds(min_precision, values.shape[1], per_label)
-        return (values >= thresholds).astype(np.int64)
+        return _reaching(values, thresholds)
 
     def state(self) -> dict[str, Any]:
         """The rules in JSON's types."""
-        precision = None if self.precision is None else asdict(self.precision)
-        rest = {"precision": precision, "unobserved": self.unobserved}
-        return {metric: asdict(rule) for metric, rule in self.rules.items()} | rest
+        state: dict[str, Any] = {metric: asdict(rule) for metric, rule in self.rules.items()}
+        state["precision"] = None if self.precision is None else self.precision.state()
+        state["unobserved"] = self.unobserved
+        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The inverse of `state`."""
-        precision = state.get("precision") and PrecisionRules(**state["precision"])
-        rules = cls({metric: Rule(**state[metric]) for metric in METRICS}, precision)
+        rules = cls({metric: Rule(**state[metric]) for metric in METRICS})
+        if state.get("precision"):
+            rules.precision = PrecisionRules.from_state(state["precision"])
         rules.unobserved = state.get("unobserved", [])
         return rules

@@ -11,13 +11,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from torch_rgmp._utils.frames import as_pandas
+from torch_rgmp._utils.labels import from_tensor
 from torch_rgmp._utils.typing import Device, Labels, Numbers, RandomState, Rows
-from torch_rgmp.estimators._base_model import fit_with_held_out, groups_of, scores_of
-from torch_rgmp.estimators.preparation import named_labels
-from torch_rgmp.estimators.recipes import RECIPES, Recipe
+from torch_rgmp.estimators._base_model import comparable_rows, fit_with_held_out, scores_of
+from torch_rgmp.estimators.preparation import copies_to_leave_out, named_labels, validation_rows
+from torch_rgmp.estimators.recipes import MANY_LABELS, RECIPES, Recipe, ShortlistRefinerRecipe
 from torch_rgmp.estimators.rgmp import GraphClassifier
-from torch_rgmp.features import Features, FileLayout, score_columns, score_matrix
+from torch_rgmp.features import Features, FileLayout, find_copies, score_columns, score_matrix
 from torch_rgmp.graph import LabelGraph, Relation
+from torch_rgmp.training.data import Labelled
 
 
 class RGMPRefiner(GraphClassifier):
@@ -27,6 +29,9 @@ class RGMPRefiner(GraphClassifier):
     `[n, L]`; `[n, L, C]` or a list for several models; scikit-learn's list of `[n, 2]`; or a table
     whose columns are the labels' names, each model's with its own prefix or suffix. Fit it on
     scores of rows that the models were not trained on. Its methods are those of `RGMPClassifier`.
+
+    With 1,000 labels or more, a sparse `[n, L]` is read as each row's best labels, such as a label
+    tree gives. The graph then adds others to that shortlist, and ranks it.
 
     Args:
         estimator: A scikit-learn classifier or pipeline. `X` is then its input, and copies of it
@@ -123,6 +128,11 @@ class RGMPRefiner(GraphClassifier):
     def _recipe(self) -> Recipe[Any]:
         return RECIPES["refiner"]
 
+    def _recipe_for(self, X: Rows, y: Labels, num_rows: int, num_labels: int) -> Recipe[Any]:
+        if sparse.issparse(X):  # `fit` has made any other scores dense
+            return RECIPES[ShortlistRefinerRecipe.name]
+        return self._recipe()
+
     def fit(
         self,
         X: Rows,
@@ -141,7 +151,7 @@ class RGMPRefiner(GraphClassifier):
         fitted = None
         columns = None
         if self.estimator is not None:
-            groups = groups_of(X, groups, y.shape[0])
+            groups, y_val = _apart_from_copies(X, y, groups, X_val, y_val, label_names)
             fitted, X = fit_with_held_out(
                 self.estimator, X, y, sample_weight, groups, self.cv, self.random_state
             )
@@ -152,9 +162,10 @@ class RGMPRefiner(GraphClassifier):
             if isinstance(X, pd.DataFrame):
                 columns = score_columns(list(X), label_names)
 
-        X = score_matrix(X, label_names, columns)
+        read = _best_scores if _are_best_of_many(X, len(label_names)) else score_matrix
+        X = read(X, label_names, columns)
         if X_val is not None:
-            X_val = score_matrix(X_val, label_names, columns)
+            X_val = read(X_val, label_names, columns)
         layout = FileLayout() if features is None else features.file
         super().fit(
             X,
@@ -174,10 +185,15 @@ class RGMPRefiner(GraphClassifier):
     def _adopt(self, fitted: BaseEstimator) -> None:
         """Take the fitted estimator that a model file does not hold."""
         check_is_fitted(fitted, msg="this %(name)s is not fitted: pass the refiner's `estimator_`")
-        self.estimator = self.estimator_ = fitted
+        self.estimator = fitted
+        self.estimator_ = fitted
 
     def _prepared(self, X: Rows, known: Labels | None) -> tuple[Any, sparse.csr_array | None]:
         check_is_fitted(self)
+        if self._recipe_name == ShortlistRefinerRecipe.name:
+            best = _best_scores(X, self.label_names_, None)
+            ShortlistRefinerRecipe.check_scale(best, self._spec["scale"])
+            return super()._prepared(best, known)
         if "estimator" in self._spec:
             X = scores_of(self.estimator_, X, self.label_names_)
         scores = score_matrix(X, self.label_names_, self.features_.file.feature_names)
@@ -193,9 +209,62 @@ class RGMPRefiner(GraphClassifier):
 
     def _one_row(self, row: Any, known: Any) -> tuple[Any, sparse.csr_array | None]:
         check_is_fitted(self)
-        if getattr(row, "shape", None) == (len(self.label_names_), self._spec["num_scores"]):
+        labels_by_models = (len(self.label_names_), self._spec.get("num_scores"))
+        if getattr(row, "shape", None) == labels_by_models:
             row = np.asarray(row)[None]
         return super()._one_row(row, known)
 
     def _row_parts(self, X: Rows) -> None:
         """Scores are not words or columns."""
+
+
+def _are_best_of_many(X: Rows, num_labels: int) -> bool:
+    X = from_tensor(X)
+    return sparse.issparse(X) and X.shape[1] == num_labels >= MANY_LABELS
+
+
+def _best_scores(
+    X: Rows, label_names: Sequence[str], columns: Sequence[str] | None
+) -> sparse.csr_array:
+    """`score_matrix` for one model's best scores of each row, which stay sparse."""
+    X = from_tensor(X)
+    if not sparse.issparse(X):
+        X = score_matrix(X, label_names, columns)
+    if X.ndim == 1:
+        X = X.reshape(1, -1)
+    scores = sparse.csr_array(X, dtype=np.float32, copy=True)
+    if scores.shape[1] != len(label_names):
+        raise ValueError(
+            f"the scores must have shape [rows, {len(label_names)}], but have {list(scores.shape)}"
+        )
+    scores.sum_duplicates()
+    scores.data[np.isnan(scores.data)] = 0
+    scores.eliminate_zeros()
+    return scores
+
+
+def _apart_from_copies(
+    X: Rows,
+    y: sparse.csr_array,
+    groups: Numbers | None,
+    X_val: Rows | None,
+    y_val: Labels | None,
+    label_names: list[str],
+) -> tuple[np.ndarray | None, Labels | None]:
+    """The groups with their copies; and `y_val`, with NaN in each row that copies a training row.
+
+    Copies show in an estimator's input, and no longer in its scores.
+    """
+    features, matrix, val_matrix = comparable_rows(X, X_val)
+    training = Labelled.checked(matrix, y)
+    if X_val is None or y_val is None:
+        return find_copies(features, training).groups(groups), y_val
+
+    validation = validation_rows(val_matrix, y_val, label_names)
+    copies = find_copies(features, training, validation)
+    left_out = copies_to_leave_out(copies, training, validation)
+    if left_out is not None:
+        masked = validation.y.toarray()
+        masked[left_out] = np.nan
+        y_val = masked
+    return copies.groups(groups), y_val

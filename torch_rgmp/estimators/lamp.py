@@ -11,8 +11,9 @@ from torch_rgmp.estimators.base import MultiLabelClassifier
 from torch_rgmp.estimators.recipes import RECIPES, Recipe
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import LaMPTrace
-from torch_rgmp.training.batches import count_rows, taker
+from torch_rgmp.training.batches import count_rows
 from torch_rgmp.training.predict import device_of
+from torch_rgmp.training.takers import taker
 
 
 class LaMPClassifier(MultiLabelClassifier):
@@ -110,7 +111,10 @@ class LaMPClassifier(MultiLabelClassifier):
         model: Any = self.model_
         device = device_of(model)
         rows = np.arange(count_rows(X))
-        given = None if known is None else taker(known, device)(rows)
+        x = taker(X, device)(rows)
+        given = None
+        if known is not None:
+            given = taker(known, device)(rows)
         with torch.no_grad():
-            trace = model.network.trace(model.scaler(taker(X, device)(rows)), known=given)
+            trace = model.network.trace(model.scaler(x), known=given)
         return LaMPTrace(*(part.cpu() for part in trace))

@@ -11,7 +11,7 @@ from torch_rgmp._utils.typing import Device, FilePath
 from torch_rgmp.decisions import DecisionRules
 from torch_rgmp.estimators._refiner import RGMPRefiner
 from torch_rgmp.estimators.lamp import LaMPClassifier
-from torch_rgmp.estimators.recipes import RECIPES
+from torch_rgmp.estimators.recipes import RECIPES, Recipe
 from torch_rgmp.estimators.rgmp import RGMPClassifier
 from torch_rgmp.estimators.storage import FittedModel, model_file
 from torch_rgmp.features import Features
@@ -53,12 +53,7 @@ def load(
         [['oil']]
     """
     contents, tensors = model_file.read(path)
-    if contents["recipe"] not in RECIPES:
-        raise ValueError(
-            f"{path} was made by the recipe {contents['recipe']!r}, which this torch_rgmp lacks: "
-            "upgrade torch_rgmp"
-        )
-    recipe = RECIPES[contents["recipe"]]
+    recipe = _recipe(path, contents["recipe"])
     spec = contents["spec"]
     _check_encoder(path, encoder, is_needed=recipe.needs_encoder(spec))
     _check_estimator(path, estimator, stored_class=spec.get("estimator"))
@@ -92,6 +87,15 @@ def load(
     )
     loaded._set_fitted(fitted)
     return loaded
+
+
+def _recipe(path: FilePath, name: str) -> Recipe[Any]:
+    if name not in RECIPES:
+        raise ValueError(
+            f"{path} was made by the recipe {name!r}, which this torch_rgmp lacks: "
+            "upgrade torch_rgmp"
+        )
+    return RECIPES[name]
 
 
 def _check_encoder(path: FilePath, encoder: nn.Module | None, is_needed: bool) -> None:

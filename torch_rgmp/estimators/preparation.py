@@ -15,14 +15,8 @@ from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import Labels, Numbers, Rows
 from torch_rgmp.estimators.jobs import FitData, Settings
 from torch_rgmp.estimators.recipes import Recipe
-from torch_rgmp.features import (
-    Features,
-    are_common,
-    find_copies,
-    joined_with_copies,
-    row_groups,
-    without_cell_warnings,
-)
+from torch_rgmp.estimators.storage import began_in_earlier_release
+from torch_rgmp.features import Copies, Features, are_common, find_copies
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.io.cells import are_rare
 from torch_rgmp.training.batches import is_one_graph
@@ -59,34 +53,71 @@ def prepare_data(
     y, label_names = named_labels(y, label_names, settings.params["graph"])
     _check_pos_weight(settings.config.pos_weight, len(label_names))
 
-    # Copies are told by their rarest words, so they are looked for before those are left out.
     plain = features.without_views()
     training = Labelled.checked(plain.transform(X, owner), y, sample_weight)
     _check_some_are_absent(training)
-    copies = find_copies(None if plain.as_given else training.X, y.shape[0])
-    training = replace(training, groups=joined_with_copies(groups, copies))
+    validation = None
+    if X_val is not None:
+        validation = validation_rows(plain.transform_new(X_val, owner), y_val, label_names)
+
+    # Copies are told by their rarest words, so they are looked for before those are left out.
+    copies = find_copies(plain, training, validation, only_equal=recipe.takes_scores)
+    training = replace(training, groups=copies.groups(groups))
+    left_out = None
+    if validation is not None:
+        must_resume = began_in_earlier_release(recipe, settings.params.get("checkpoint"))
+        left_out = copies_to_leave_out(copies, training, validation, must_resume=must_resume)
+        validation = replace(validation, groups=copies.validation_groups())
+        if left_out is not None:
+            validation = validation.subset(np.setdiff1d(validation.rows, left_out))
 
     features = plain
     distinct = None
     if not settings.params["store_rows"]:
-        distinct = _one_of_each_copy(training.rows, copies)
+        distinct = copies.distinct(training.rows)
         _warn_if_all_is_rare(plain, training.X, distinct)
         features = plain.without_rare(X, distinct)
     features = recipe.features(features, X, label_names, settings, distinct)
 
-    validation = None
-    if X_val is not None:
-        y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
-        validation = Labelled.checked(plain.transform_new(X_val, owner), y_val, suffix="_val")
-        if not (validation.y.data == 1).any():
-            raise ValueError("y_val has none of the labels of y, so nothing can be judged by it")
-        validation = _without_copies(validation, training, plain)
+    training = replace(training, X=features.transform_again(X, owner, plain, training.X))
+    if validation is not None:
+        matrix = features.transform_again(X_val, owner, plain, validation.X)
+        validation = replace(validation, X=matrix)
+    return FitData(training, validation, label_names, features, distinct, left_out, groups)
 
-    with without_cell_warnings():
-        training = replace(training, X=features.transform(X, owner))
-        if validation is not None:
-            validation = replace(validation, X=features.transform(X_val, owner))
-    return FitData(training, validation, label_names, features, distinct)
+
+def validation_rows(X_val: Any, y_val: Labels, label_names: list[str]) -> Labelled:
+    """The checked validation rows, with their labels in the order of `label_names`."""
+    y_val = aligned_labels(y_val, label_names, "y_val", extra=False).sorted_indices()
+    validation = Labelled.checked(X_val, y_val, suffix="_val")
+    if not (validation.y.data == 1).any():
+        raise ValueError("y_val has none of the labels of y, so nothing can be judged by it")
+    return validation
+
+
+def copies_to_leave_out(
+    copies: Copies, training: Labelled, validation: Labelled, *, must_resume: bool = False
+) -> np.ndarray | None:
+    """The validation rows that copy training rows, if they are enough to flatter a model.
+
+    If too few others are left, the rows are refused; or, with `must_resume`, they all stay.
+    """
+    is_copy = copies.trained_on(training.rows)[validation.rows]
+    num_copies = int(is_copy.sum())
+    if are_rare(num_copies, len(is_copy)):  # as nearly all real data has, and new rows will too
+        return None
+    found = f"{num_copies:,} of the {len(is_copy):,} validation rows are copies of training rows"
+    if len(is_copy) - num_copies >= min(num_copies, _ENOUGH_NEW_ROWS):
+        warnings.warn(f"{found}, and are left out", stacklevel=4)  # the caller of `fit`
+        return validation.rows[is_copy]
+    if not must_resume:
+        raise ValueError(f"{found}; give other rows as {argument('X_val')}, or leave it out")
+    warnings.warn(
+        f"{found}. The checkpoint began with them and goes on with them, so the held-out figures "
+        "and any stated precision flatter the model: evaluate it on new rows",
+        stacklevel=4,
+    )
+    return None
 
 
 def named_labels(
@@ -145,34 +176,6 @@ def _check_some_are_absent(training: Labelled) -> None:
             "y holds only 1 and NaN, so every label would be predicted for every row; write 0 "
             f"for an absent label, or read the file with {option('empty_labels', 'absent')}"
         )
-
-
-def _without_copies(validation: Labelled, training: Labelled, features: Features) -> Labelled:
-    """`validation` without its copies of training rows, if they are enough to flatter a model."""
-    if features.as_given:
-        return validation
-    parts = [part.X[part.rows] for part in (training, validation)]
-    if any(map(sparse.issparse, parts)):
-        both = sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
-    else:
-        both = np.vstack(parts)
-    sets = row_groups(both, None, both.shape[0])
-    if sets is None:
-        return validation
-    is_copy = np.isin(sets[len(training.rows) :], sets[: len(training.rows)])
-    copies = int(is_copy.sum())
-    if are_rare(copies, len(is_copy)):
-        return validation
-    found = f"{copies:,} of the {len(is_copy):,} validation rows are copies of training rows"
-    if len(is_copy) - copies < min(copies, _ENOUGH_NEW_ROWS):
-        raise ValueError(f"{found}; give other rows as {argument('X_val')}, or leave it out")
-    warnings.warn(f"{found}, and are left out", stacklevel=4)  # the caller of `fit`
-    return validation.subset(validation.rows[~is_copy])
-
-
-def _one_of_each_copy(rows: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    _, firsts = np.unique(copies[rows], return_index=True)
-    return np.sort(rows[firsts])
 
 
 def _warn_if_all_is_rare(plain: Features, X: Any, distinct: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """The RGMP classifier."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,8 +11,11 @@ from torch_geometric.data.data import BaseData
 
 from torch_rgmp._utils.typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
 from torch_rgmp.decisions import Adjustments
-from torch_rgmp.estimators.base import DeclaredRelations, MultiLabelClassifier
-from torch_rgmp.estimators.recipes import Recipe, rgmp_recipe
+from torch_rgmp.estimators._predictor import DeclaredRelations
+from torch_rgmp.estimators.base import MultiLabelClassifier
+from torch_rgmp.estimators.recipes import RECIPES, Recipe, needs_shortlist, rgmp_recipe
+from torch_rgmp.estimators.shortlist import OneShortlist, ShortlistRGMP
+from torch_rgmp.estimators.storage import began_with_all_labels
 from torch_rgmp.explain import Explanation, explain_row
 from torch_rgmp.features import FeatureScaler, RowParts
 from torch_rgmp.graph import LabelGraph, Relation
@@ -53,36 +57,43 @@ class GraphClassifier(MultiLabelClassifier):
         X, known = self._one_row(row, known)
         if self._spec.get("nodes", False) != (node is not None):
             raise ValueError("name the `node` if, and only if, the model was fitted on one graph")
-        given = None if known is None else known.toarray()
+        given = None if known is None else self._scoring().known_values(known)
         if node is None:
             parts = self._row_parts(self.features_.as_batch(row))
         else:  # a node is explained within its whole graph
             X = row
             parts = None
-        return explain_row(
-            self.model_,
-            self.graph_,
-            X,
+        explain = partial(
+            explain_row,
+            X=X,
             top_k=top_k,
-            known=known,
+            known=given,
             row=node,
             parts=parts,
             transform=partial(self.features_.transform, owner=type(self).__name__),
             adjust=partial(self._fitted_adjustments().proba, known=given),
         )
+        if not isinstance(self.model_, ShortlistRGMP):
+            return explain(self.model_, self.graph_)
+        held = OneShortlist(self.model_, self.graph_, X, known)
+        found = explain(held, held.graph)
+        places_in_whole = held.edges[found.edges["edge"].to_numpy(int)]
+        return replace(found, edges=found.edges.assign(edge=places_in_whole), graph=self.graph_)
 
 
 class RGMPClassifier(GraphClassifier):
     """A multi-label classifier that passes messages along pull and push edges between labels.
 
     With no arguments it sizes a bag of networks, kernel ridge regression, extra trees and logistic
-    regression to the data, and trains the graph layers on their held-out scores. With `encoder`, or
-    from `paper()`, it trains one network from end to end. A parameter left at `None` takes the
-    recipe's value, and one that the recipe cannot use gives a warning.
+    regression to the data, and trains the graph layers on their held-out scores. With thousands of
+    labels it ranks a shortlist of them for each row instead. With `encoder`, or from `paper()`, it
+    trains one network from end to end. A parameter left at `None` takes the recipe's value, and
+    one that the recipe cannot use gives a warning.
 
     Args:
-        recipe: `"default"`; `"encoder"`; `"paper"` for the paper's model and training; or `"auto"`,
-            which is `"encoder"` if you give one and otherwise `"default"`.
+        recipe: `"default"`, which scores all labels; `"shortlist"`; `"encoder"`; `"paper"` for the
+            paper's model and training; or `"auto"`, which is `"encoder"` if you give one, and
+            otherwise chooses between the first two by the size and kind of the data.
         encoder: Your own module, giving `[B, h]` or `[B, L, channels]`. A copy is trained.
         text_encoder: A Hugging Face name or a folder. That pretrained encoder reads the columns of
             text, for further experts. It needs the `text` extra.
@@ -236,3 +247,13 @@ class RGMPClassifier(GraphClassifier):
 
     def _recipe(self) -> Recipe[Any]:
         return rgmp_recipe(self.recipe, self.encoder)
+
+    def _recipe_for(self, X: Rows, y: Labels, num_rows: int, num_labels: int) -> Recipe[Any]:
+        recipe = self._recipe()
+        if self.recipe != "auto" or recipe.for_many_labels is None or self.fine_tune:
+            return recipe
+        if began_with_all_labels(self.checkpoint):
+            return recipe
+        if needs_shortlist(X, y, num_rows, num_labels):
+            return RECIPES[recipe.for_many_labels]
+        return recipe

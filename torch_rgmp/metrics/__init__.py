@@ -4,6 +4,8 @@
 So are rows and labels with nothing observed. Where F1 is 0 / 0 (nothing true and nothing
 predicted) it counts as `zero_division`, by default 0, which never flatters. Where both sides
 have label names, as frames and lists of tags do, labels are matched by name.
+
+Scores may be sparse. A label with no stored score then has the probability 0, and ranks last.
 """
 
 from torch_rgmp.metrics._mistakes import confused_labels, worst_rows
@@ -11,6 +13,7 @@ from torch_rgmp.metrics.ranking import (
     average_precision,
     ndcg_at_k,
     precision_at_k,
+    propensity_scored_precision_at_k,
     recall_at_k,
     roc_auc,
 )
@@ -43,6 +46,7 @@ __all__ = [
     "ndcg_at_k",
     "per_label",
     "precision_at_k",
+    "propensity_scored_precision_at_k",
     "recall_at_k",
     "roc_auc",
     "subset_accuracy",

@@ -29,8 +29,9 @@ def worst_rows(
         {1: {'f1': 0.5, 'missed': ['b'], 'wrong': ['c'], 'right': ['a']}}
     """
     cells, names = _outcomes(y_true, y_pred, label_names)
-    hits, mistakes = 2 * cells["right"].sum(1), cells["missed"].sum(1) + cells["wrong"].sum(1)
-    f1 = hits / np.maximum(hits + mistakes, 1)
+    hits = cells["right"].sum(1)
+    mistakes = cells["missed"].sum(1) + cells["wrong"].sum(1)
+    f1 = 2 * hits / np.maximum(2 * hits + mistakes, 1)
     rows = np.lexsort((-mistakes, f1))
     rows = rows[mistakes[rows] > 0]
     tags = {outcome: tags_of(matrix[rows], names) for outcome, matrix in cells.items()}
@@ -67,10 +68,17 @@ def _outcomes(
     """The 0/1 matrix of each outcome, and the name of each column."""
     true, predicted, found = with_decisions(y_true, y_pred)
     check_pair(true, predicted)
-    names = found or (range(true.shape[1]) if label_names is None else label_names)
+    names: Sequence[object]
+    if found:
+        names = found
+    elif label_names is not None:
+        names = label_names
+    else:
+        names = range(true.shape[1])
     if len(names) != true.shape[1]:
         raise ValueError(f"there are {true.shape[1]} labels, but {len(names)} label_names")
-    (present, unknown), (given, _) = split_missing(true), split_missing(predicted)
+    present, unknown = split_missing(true)
+    given, _ = split_missing(predicted)
     right = present * given
     cells = {"missed": present - right, "wrong": given - right - unknown * given, "right": right}
     for matrix in cells.values():

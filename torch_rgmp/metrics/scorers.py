@@ -6,7 +6,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from torch_rgmp._utils.labels import aligned_labels, widened
+from torch_rgmp._utils.labels import aligned_labels, widened, widened_scores
+from torch_rgmp._utils.sparse_rows import as_matrix
 from torch_rgmp._utils.typing import Labels, Rows
 from torch_rgmp.metrics import scores
 from torch_rgmp.metrics.ranking import ranking_metric
@@ -28,11 +29,17 @@ class _Scorer:
     def __call__(self, estimator: Any, X: Any, y: Any) -> float:
         names = _label_names(estimator)
         true = aligned_labels(y, names)
+        is_ours = names is not None and hasattr(estimator, "predict_top_k")  # and in no pipeline
         if self.metric not in METRICS:
-            proba = widened(estimator.predict_proba(X), true.shape[1]).toarray()
-            return ranking_metric(self.metric)(true, proba)
-        direct = names is not None and hasattr(estimator, "predict_top_k")
-        predicted = estimator.predict(X, metric=self.metric) if direct else estimator.predict(X)
+            if is_ours:
+                proba = estimator.predict_proba(X, sparse=None)
+            else:
+                proba = as_matrix(estimator.predict_proba(X))
+            return ranking_metric(self.metric)(true, widened_scores(proba, true.shape[1]))
+        if is_ours:
+            predicted = estimator.predict(X, metric=self.metric, sparse=True)
+        else:
+            predicted = estimator.predict(X)
         return getattr(scores, self.metric)(true, widened(predicted, true.shape[1]))
 
 

@@ -1,6 +1,11 @@
 """The five decision metrics at many thresholds at once, accumulated over batches of rows."""
 
 import numpy as np
+from scipy import sparse
+
+from torch_rgmp._utils.labels import split_missing
+from torch_rgmp._utils.sparse_rows import rows_of_values, values_in
+from torch_rgmp._utils.typing import Matrix
 
 METRICS = ("example_f1", "micro_f1", "macro_f1", "hamming_accuracy", "subset_accuracy")
 THRESHOLDS = np.concatenate([[0.001, 0.002, 0.005], np.arange(1, 100) / 100]).astype(np.float32)
@@ -10,6 +15,21 @@ def f1(hits: np.ndarray, sizes: np.ndarray, zero_division: float = 0) -> np.ndar
     """F1 from true positives, and the number predicted plus the number true."""
     undefined = np.full(np.shape(sizes), float(zero_division))
     return np.divide(2 * hits, sizes, out=undefined, where=sizes > 0)
+
+
+def cells_reaching(y: Matrix, scores: Matrix, least: float) -> tuple[np.ndarray, ...]:
+    """The row, label, score and truth of each observed cell that scores at least `least` > 0."""
+    if isinstance(scores, np.ndarray):
+        row, label = np.nonzero(scores >= least)
+        score = scores[row, label]
+    else:
+        reaches = scores.data >= least
+        row = rows_of_values(scores)[reaches]
+        label = scores.indices[reaches].astype(np.int64)
+        score = scores.data[reaches]
+    truth = values_in(y, row, label)
+    is_observed = ~np.isnan(truth)
+    return row[is_observed], label[is_observed], score[is_observed], truth[is_observed] == 1
 
 
 class Sweep:
@@ -27,36 +47,48 @@ class Sweep:
     ) -> None:
         if zero_division not in (0, 1):
             raise ValueError(f"zero_division must be 0 or 1, got {zero_division!r}")
-        self.thresholds, self.zero_division = thresholds, zero_division
-        self.hits, self.predicted = np.zeros((2, num_labels, len(thresholds)))
-        self.positives, self.observed = np.zeros((2, num_labels))
-        self._row_f1, self._exact = np.zeros((2, len(thresholds)))
+        self.thresholds = thresholds
+        self.zero_division = zero_division
+        self.hits = np.zeros((num_labels, len(thresholds)))
+        self.predicted = np.zeros((num_labels, len(thresholds)))
+        self.positives = np.zeros(num_labels)
+        self.observed = np.zeros(num_labels)
+        self._row_f1 = np.zeros(len(thresholds))
+        self._exact = np.zeros(len(thresholds))
         self._rows = 0.0
 
-    def update(self, y: np.ndarray, scores: np.ndarray, weight: np.ndarray | None = None) -> None:
-        """Add dense `y [B, L]` and `scores [B, L]`, with optional row weights."""
-        seen, true = ~np.isnan(y), y == 1
-        weight = (np.ones(len(y)) if weight is None else weight) * seen.any(1)
-        row, label = np.nonzero((scores >= self.thresholds[0]) & seen)
-        level = np.searchsorted(self.thresholds, scores[row, label], side="right") - 1
-        hit = true[row, label]
+    def update(self, y: Matrix, scores: Matrix, weight: np.ndarray | None = None) -> None:
+        """Add `y [B, L]` and `scores [B, L]`, each dense or CSR, with optional row weights."""
+        num_rows, num_labels = y.shape
+        present, missing = split_missing(sparse.csr_array(y))
+        if weight is None:
+            weight = np.ones(num_rows)
+        weight = weight * (missing.sum(1) < num_labels)
+        row, label, score, is_hit = cells_reaching(y, scores, self.thresholds[0])
+        level = np.searchsorted(self.thresholds, score, side="right") - 1
 
-        def at_least(group: np.ndarray, groups: int, amount: np.ndarray) -> np.ndarray:
-            size = len(self.thresholds)
-            counts = np.bincount(group * size + level, amount, groups * size).reshape(groups, size)
-            return counts[:, ::-1].cumsum(1)[:, ::-1]
-
-        row_hits = at_least(row, len(y), hit)
-        row_sizes = at_least(row, len(y), np.ones(len(row))) + true.sum(1)[:, None]
+        row_hits = self._at_least(level, is_hit, row, num_rows)
+        row_predicted = self._at_least(level, np.ones(len(row)), row, num_rows)
+        row_sizes = row_predicted + present.sum(1)[:, None]
+        # Summed in the order of the product beside it, a label that is always missing gives 0.
+        all_weight = weight.cumsum()[-1:].sum()
         self.add(
-            at_least(label, y.shape[1], weight[row] * hit),
-            at_least(label, y.shape[1], weight[row]),
-            np.einsum("b,bl->l", weight, true),
-            np.einsum("b,bl->l", weight, seen),
+            self._at_least(level, weight[row] * is_hit, label, num_labels),
+            self._at_least(level, weight[row], label, num_labels),
+            weight @ present,
+            all_weight - weight @ missing,
             np.einsum("b,bt->t", weight, f1(row_hits, row_sizes, self.zero_division)),
             np.einsum("b,bt->t", weight, 2 * row_hits == row_sizes),
             weight.sum(),
         )
+
+    def _at_least(
+        self, level: np.ndarray, amount: np.ndarray, owner: np.ndarray, num_owners: int
+    ) -> np.ndarray:
+        """`[owners, T]`: the `amount` of each row's or label's cells that reach each threshold."""
+        size = len(self.thresholds)
+        by_level = np.bincount(owner * size + level, amount, num_owners * size)
+        return by_level.reshape(num_owners, size)[:, ::-1].cumsum(1)[:, ::-1]
 
     def add(self, *counts: np.ndarray) -> None:
         """Add to the four attributes, then to the rows' F1s, exact matches and total weight."""
@@ -73,7 +105,8 @@ class Sweep:
         """Each of `METRICS` at each threshold."""
         if self._rows == 0:
             raise ValueError("no label is observed in these rows, so no metric is defined")
-        hits, sizes = self.hits.sum(0), self.predicted.sum(0) + self.positives.sum()
+        hits = self.hits.sum(0)
+        sizes = self.predicted.sum(0) + self.positives.sum()
         return {
             "example_f1": self._row_f1 / self._rows,
             "micro_f1": f1(hits, sizes, self.zero_division),

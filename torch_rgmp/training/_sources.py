@@ -12,8 +12,9 @@ from torch_geometric.data.data import BaseData
 
 from torch_rgmp.nn.nodes import Nodes
 from torch_rgmp.training import distributed
-from torch_rgmp.training.batches import Call, Inputs, in_batches, taker, upload
+from torch_rgmp.training.batches import Call, Inputs, in_batches
 from torch_rgmp.training.data import Labelled
+from torch_rgmp.training.takers import taker, upload
 
 
 class Loaded(NamedTuple):
@@ -27,7 +28,7 @@ class Loaded(NamedTuple):
 class Item(NamedTuple):
     """What this process is to load for one step."""
 
-    key: Any
+    key: Any  # for `BatchSource.load`
     factor: float | None = None  # from the weighted sum of its rows to the loss; None for the mean
 
 
@@ -57,8 +58,12 @@ class RowSource:
     def __init__(
         self, data: Labelled, inputs: Inputs, batch_size: int, device: torch.device
     ) -> None:
-        self.data, self.inputs, self.batch_size, self.device = data, inputs, batch_size, device
-        self.take_y, self.take_weight = taker(data.y, device), taker(data.weight, device)
+        self.data = data
+        self.inputs = inputs
+        self.batch_size = batch_size
+        self.device = device
+        self.take_y = taker(data.y, device)
+        self.take_weight = taker(data.weight, device)
         self.steps: int | None = len(in_batches(data.rows, batch_size))
         self.fixed_shapes = inputs.fixed_shapes
         self.on_device = inputs.on_device and self.take_y.on_device and self.take_weight.on_device
@@ -66,16 +71,24 @@ class RowSource:
     def _keys(self, batches: list[np.ndarray]) -> Any:
         if not self.on_device:
             return batches
-        return upload(np.concatenate(batches), self.device).split(list(map(len, batches)))
+        all_rows = upload(np.concatenate(batches), self.device)  # one copy for the whole epoch
+        return all_rows.split([len(rows) for rows in batches])
 
     def shuffled(self, seed: int, epoch: int) -> Iterator[Item]:
         order = np.random.default_rng([seed, epoch]).permutation(self.data.rows)
-        rank, processes = distributed.rank(), distributed.world_size()
-        batches = in_batches(order, self.batch_size)
-        # A process with no share of a short batch goes through the motions, and counts for nothing.
-        shares = [rows[rank::processes] if rank < len(rows) else rows for rows in batches]
-        for key, rows in zip(self._keys(shares), batches, strict=True):
-            yield Item(key, processes / len(rows) if rank < len(rows) else 0.0)
+        rank = distributed.rank()
+        processes = distributed.world_size()
+        shares = []
+        factors = []
+        for rows in in_batches(order, self.batch_size):
+            if rank < len(rows):
+                shares.append(rows[rank::processes])
+                factors.append(processes / len(rows))
+            else:  # with no share of a short batch, it goes through the motions for nothing
+                shares.append(rows)
+                factors.append(0.0)
+        for key, factor in zip(self._keys(shares), factors, strict=True):
+            yield Item(key, factor)
 
     def in_order(self, size: int) -> Iterator[Any]:
         self.inputs.forget()
@@ -91,10 +104,13 @@ class RowSource:
 class LoaderSource:
     """The batches of a `DataLoader`, which does its own shuffling and sharing out."""
 
-    fixed_shapes = on_device = False
+    fixed_shapes = False
+    on_device = False
 
     def __init__(self, loader: DataLoader[Any], model: nn.Module, device: torch.device) -> None:
-        self.loader, self.model, self.device = loader, model, device
+        self.loader = loader
+        self.model = model
+        self.device = device
         self.steps: int | None = None
         if isinstance(loader.dataset, Sized):
             self.steps = len(loader)
@@ -117,31 +133,39 @@ class LoaderSource:
         if y.is_cpu and not ((y == 0) | (y == 1) | y.isnan()).all():
             raise ValueError("a loader's y must hold 0, 1 or NaN (missing)")
         y = y.to(self.device, torch.float32, non_blocking=True)
-        return Loaded(call, y, (~y.isnan()).any(1).float())
+        has_labels = (~y.isnan()).any(1)
+        return Loaded(call, y, weight=has_labels.float())
+
+    def identity(self) -> Any:
+        return [self.steps, self.loader.batch_size]
 
     def _parts(self, batch: Any) -> tuple[Call, Any]:
-        def moved(part: Any) -> Any:
-            kinds: Any = (Tensor, BaseData)
-            part = dict(part) if isinstance(part, Mapping) else part
-            return tree_map_only(kinds, lambda t: t.to(self.device, non_blocking=True), part)
-
+        """The model's arguments, and the labels or `None`."""
         if isinstance(batch, BaseData):
-            y, seeds = getattr(batch, "y", None), getattr(batch, "input_id", None)
-            if y is None or seeds is None:
-                return Call.on_graph(self.model, Nodes(moved(batch))), y
-            # A sampler's first nodes are those that it was asked for.
-            return Call.on_graph(self.model, Nodes(moved(batch), slice(len(seeds)))), y[
-                : len(seeds)
-            ]
+            return self._graph_parts(batch)
         if isinstance(batch, Mapping):
-            name = "y" if "y" in batch else "labels"
-            return Call((), moved({k: v for k, v in batch.items() if k != name})), batch.get(name)
+            labels_name = "y" if "y" in batch else "labels"
+            kwargs = {name: value for name, value in batch.items() if name != labels_name}
+            return Call((), self._moved(kwargs)), batch.get(labels_name)
         if not isinstance(batch, list | tuple) or len(batch) < 2:
             return Call((), {}), None
         *inputs, y = batch
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            return Call((), moved(inputs[0])), y
-        return Call(tuple(map(moved, inputs)), {}), y
+            return Call((), self._moved(inputs[0])), y
+        return Call(tuple(map(self._moved, inputs)), {}), y
 
-    def identity(self) -> Any:
-        return [self.steps, self.loader.batch_size]
+    def _graph_parts(self, batch: BaseData) -> tuple[Call, Any]:
+        y = getattr(batch, "y", None)
+        seeds = getattr(batch, "input_id", None)
+        rows = None
+        if y is not None and seeds is not None:
+            rows = slice(len(seeds))  # a sampler's first nodes are those that it was asked for
+            y = y[rows]
+        return Call.on_graph(self.model, Nodes(self._moved(batch), rows)), y
+
+    def _moved(self, part: Any) -> Any:
+        """`part`, with the tensors and graphs in it on the device."""
+        if isinstance(part, Mapping):
+            part = dict(part)
+        kinds: Any = (Tensor, BaseData)
+        return tree_map_only(kinds, lambda value: value.to(self.device, non_blocking=True), part)

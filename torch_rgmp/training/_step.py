@@ -18,8 +18,8 @@ from torch_rgmp.training.runtime import autocast
 _WARM_UP_STEPS = 3  # to compile, tune and give Adam its state, none of which may be captured
 
 
-def _weighted_loss(forward: Any, objective: Objective, share: float, batch: Loaded) -> Tensor:
-    known = reveal(batch.y, share) if share else None
+def _weighted_loss(forward: Any, objective: Objective, revealed: float, batch: Loaded) -> Tensor:
+    known = reveal(batch.y, revealed) if revealed else None
     logits = batch.call(forward, known=known)
     with torch.autocast(batch.y.device.type, enabled=False):
         return (objective(logits, batch.y, known) * batch.weight).sum()
@@ -39,15 +39,21 @@ class _Loss(nn.Module):
     """
 
     def __init__(
-        self, model: nn.Module, objective: Objective, config: TrainConfig, fixed: bool
+        self, model: nn.Module, objective: Objective, config: TrainConfig, fixed_shapes: bool
     ) -> None:
         super().__init__()
-        self.model, self.objective, self.share = model, objective, config.reveal
-        self.dynamic, self.whole = False if fixed else None, config.compile
-        self.compiled = _compiled(fullgraph=fixed, dynamic=self.dynamic) if config.compile else None
+        self.model = model
+        self.objective = objective
+        self.revealed = config.reveal
+        self.dynamic = False if fixed_shapes else None  # `None` leaves it to torch
+        self.whole = config.compile
+        self.compiled = None
+        if config.compile:
+            self.compiled = _compiled(fullgraph=fixed_shapes, dynamic=self.dynamic)
 
     def forward(self, batch: Loaded, usual_size: bool) -> Tensor:
-        args = getattr(self.model, "step_logits", self.model), self.objective, self.share, batch
+        forward = getattr(self.model, "step_logits", self.model)
+        args = (forward, self.objective, self.revealed, batch)
         if self.compiled is None or not usual_size:  # one short batch does not repay compiling
             return _weighted_loss(*args)
         try:
@@ -55,7 +61,9 @@ class _Loss(nn.Module):
         except torch._dynamo.exc.TorchDynamoException:
             if not self.whole:
                 raise
-        self.whole, self.compiled = False, _compiled(dynamic=self.dynamic)
+        # The model does not compile as one graph, so from now on it may have breaks.
+        self.whole = False
+        self.compiled = _compiled(dynamic=self.dynamic)
         return self.compiled(*args)
 
 
@@ -78,25 +86,26 @@ class Step:
         config: TrainConfig,
         device: torch.device,
     ) -> None:
-        self.source, self.optimizer, self.config, self.device = source, optimizer, config, device
+        self.source = source
+        self.optimizer = optimizer
+        self.config = config
+        self.device = device
         self.loss = _Loss(model, objective, config, source.fixed_shapes)
         self.parallel = distributed.in_parallel(self.loss)
         self.totals = torch.zeros(2, device=device)
+        self.first_size: int | None = None  # of the first batch, if the shapes are fixed
+
         self.capturing = config.compile and source.on_device and distributed.world_size() == 1
-        self.rate = torch.zeros((), device=device)
-        self.size: int | None = None
         self.warm_steps = 0
-        self.graph: torch.cuda.CUDAGraph | None = None
         self.stream = torch.cuda.Stream(device) if self.capturing else None
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.rate = torch.zeros((), device=device)  # where the graph reads the learning rate
 
     def __call__(self, item: Item, rate: float) -> None:
-        if self.source.fixed_shapes and self.size is None:
-            self.size = len(item.key)
-        usual_size = self.size is None or len(item.key) == self.size
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate if self.capturing else rate
-        if self.capturing:
-            self.rate.fill_(rate)
+        if self.source.fixed_shapes and self.first_size is None:
+            self.first_size = len(item.key)
+        usual_size = self.first_size is None or len(item.key) == self.first_size
+        self._set_rate(rate)
         if not self.capturing or not usual_size:
             self._update(item, usual_size)
             return
@@ -109,6 +118,12 @@ class Step:
             self.rows.copy_(item.key)
             self.graph.replay()
 
+    def _set_rate(self, rate: float) -> None:
+        if self.capturing:
+            self.rate.fill_(rate)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate if self.capturing else rate
+
     @torch.enable_grad()
     def _update(self, item: Item, usual_size: bool = True) -> None:
         self.optimizer.zero_grad()
@@ -119,7 +134,8 @@ class Step:
             count = batch.weight.sum()
             loss = total / count.clamp(min=1)
         else:
-            count, loss = total.new_full((), len(batch.y) * bool(item.factor)), total * item.factor
+            count = total.new_full((), len(batch.y) if item.factor else 0)
+            loss = total * item.factor
         loss.backward()
         self.optimizer.step()
         self.totals += torch.stack([total.detach() * (count > 0), count])
@@ -142,7 +158,8 @@ class Step:
         torch.cuda.current_stream().wait_stream(stream)
 
     def _capture(self, item: Item) -> torch.cuda.CUDAGraph:
-        graph, self.rows = torch.cuda.CUDAGraph(), item.key.clone()
+        graph = torch.cuda.CUDAGraph()
+        self.rows = item.key.clone()  # where the graph reads the rows' numbers
         self.optimizer.zero_grad()
         for group in self.optimizer.param_groups:  # fused Adam always is, but checks the flag
             group["capturable"] = True

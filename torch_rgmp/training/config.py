@@ -16,7 +16,7 @@ from torch_rgmp.metrics.ranking import ranking_metric
 from torch_rgmp.nn.losses import LOSSES
 
 _RESTART_EPOCHS = 10
-_WARM_UP = 0.1
+_WARM_UP = 0.1  # the share of a one-cycle run in which the rate rises
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +105,13 @@ class TrainConfig:
         """The learning rate after `epochs` epochs and the share `time_used` of `max_time`."""
         if self.schedule == "constant":
             return self.learning_rate
+        # The phase runs along half a cosine: 0 gives the full rate, and 1 gives none.
         if self.schedule == "restarts":
             phase = epochs % _RESTART_EPOCHS / _RESTART_EPOCHS
         else:
             done = min(1.0, max(epochs / self.max_epochs, time_used))
-            phase = 1 - done / _WARM_UP if done < _WARM_UP else (done - _WARM_UP) / (1 - _WARM_UP)
+            if done < _WARM_UP:
+                phase = 1 - done / _WARM_UP
+            else:
+                phase = (done - _WARM_UP) / (1 - _WARM_UP)
         return self.learning_rate * (1 + math.cos(math.pi * phase)) / 2

@@ -33,34 +33,25 @@ class Labelled:
                 f"inconsistent numbers of samples: X{suffix} has {size} rows, "
                 f"but y{suffix} has {y.shape[0]}"
             )
-        weight = np.ones(size) if weight is None else np.asarray(from_tensor(weight), dtype=float)
-        if weight.shape != (size,):
-            raise ValueError(f"sample_weight must have shape ({size},), got {weight.shape}")
-        if not (np.isfinite(weight) & (weight >= 0)).all():
-            raise ValueError("sample_weight must be finite and not negative")
-        if size and not weight.any():
-            raise ValueError("sample_weight is zero for every row")
-        gaps = np.diff(np.concatenate([[0], np.isnan(y.data).cumsum()])[y.indptr])
-        rows = np.flatnonzero((weight > 0) & (gaps < y.shape[1]))
+        weight = _checked_weight(weight, size)
+        rows = np.flatnonzero((weight > 0) & (_missing_per_row(y) < y.shape[1]))
         if not len(rows):
             raise ValueError(f"y{suffix} has no observed label; its shape is {y.shape}")
         return cls(X, y, weight / weight[rows].mean(), rows)
 
     @classmethod
-    def pair(
-        cls, X: Any, y: Any, X_val: Any, y_val: Any, weight: Any
-    ) -> tuple[Self, Self | None, list[str] | None]:
-        """The training rows, the validation rows if there are any, and the labels' names."""
+    def pair(cls, X: Any, y: Any, X_val: Any, y_val: Any, weight: Any) -> tuple[Self, Self | None]:
+        """The training rows, and the validation rows if there are any, from any form of labels."""
         if (X_val is None) != (y_val is None):
             raise ValueError("give both X_val and y_val, or neither")
         labels, names = label_matrix(y)
         training = cls.checked(X, labels, weight)
         if X_val is None:
-            return training, None, names
+            return training, None
         val_labels, _ = label_matrix(y_val, names, "y_val")
         if val_labels.shape[1] != labels.shape[1]:
             raise ValueError(f"y_val has {val_labels.shape[1]} labels, but y has {labels.shape[1]}")
-        return training, cls.checked(X_val, val_labels, suffix="_val"), names
+        return training, cls.checked(X_val, val_labels, suffix="_val")
 
     def subset(self, rows: np.ndarray) -> Self:
         """The same arrays, with other rows chosen."""
@@ -85,3 +76,21 @@ class Labelled:
     def group_starts(self) -> np.ndarray:
         """The places at which `shuffled` rows can be cut between groups, with both ends."""
         return np.flatnonzero(np.diff(self.group_numbers(), prepend=-1, append=-1))
+
+
+def _checked_weight(given: Any, size: int) -> np.ndarray:
+    if given is None:
+        return np.ones(size)
+    weight = np.asarray(from_tensor(given), dtype=float)
+    if weight.shape != (size,):
+        raise ValueError(f"sample_weight must have shape ({size},), got {weight.shape}")
+    if not (np.isfinite(weight) & (weight >= 0)).all():
+        raise ValueError("sample_weight must be finite and not negative")
+    if size and not weight.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weight
+
+
+def _missing_per_row(y: sparse.csr_array) -> np.ndarray:
+    missing_before_entry = np.concatenate([[0], np.isnan(y.data).cumsum()])
+    return np.diff(missing_before_entry[y.indptr])

@@ -46,7 +46,9 @@ def _leave() -> None:
 
 def world_size() -> int:
     """The number of processes that train together."""
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_world_size()
+    return 1
 
 
 def rank() -> int:
@@ -73,7 +75,8 @@ def share(tensors: Iterable[Tensor]) -> None:
 def average(value: Tensor) -> Tensor:
     """The mean of `value` over the processes."""
     if world_size() > 1:
-        dist.all_reduce(value := value / world_size())
+        value = value / world_size()
+        dist.all_reduce(value)
     return value
 
 

@@ -11,7 +11,8 @@ from torch import nn
 
 from torch_rgmp._utils.labels import label_matrix
 from torch_rgmp._utils.typing import Labels, Rows
-from torch_rgmp.training.batches import Inputs, in_batches, inputs_for, upload
+from torch_rgmp.training.batches import Inputs, in_batches, inputs_for
+from torch_rgmp.training.takers import upload
 from torch_rgmp.training.threads import sharing_cores
 
 
@@ -27,9 +28,12 @@ def logit_batches(
     model.eval()
     inputs.forget()
     # One batch is over before the machine's load could be seen.
-    with sharing_cores() if len(rows) > batch_size else nullcontext():
+    is_long = len(rows) > batch_size
+    with sharing_cores() if is_long else nullcontext():
         for batch in in_batches(rows, batch_size):
-            given = None if known is None else upload(known[batch].toarray(), device_of(model))
+            given = None
+            if known is not None:
+                given = upload(known[batch].toarray(), device_of(model))
             with torch.no_grad():
                 logits = inputs.call(model, batch, known=given)
             yield batch, logits.float()
@@ -45,10 +49,11 @@ def proba_batches(
     if inputs.num_rows == 0:
         raise ValueError("X has no rows")
     for rows, logits in logit_batches(model, inputs, np.arange(inputs.num_rows), batch_size, known):
-        proba, given = logits.sigmoid().cpu().numpy(), None
+        proba = logits.sigmoid().cpu().numpy()
         if np.isnan(proba).any():
             row = rows[np.isnan(proba).any(1)][0]
             raise ValueError(f"the model gave NaN for row {row}: look for NaN or infinity in it")
+        given = None
         if known is not None:
             given = known[rows].toarray()
             proba = np.where(np.isnan(given), proba, given)
@@ -66,5 +71,7 @@ def predict_proba(
         known: `[n, L]` with 1 for a confirmed label, 0 for a rejected one, and NaN elsewhere.
         batch_size: Rows per forward pass.
     """
-    given = None if known is None else label_matrix(known, what="known")[0]
+    given = None
+    if known is not None:
+        given, _ = label_matrix(known, what="known")
     return np.concatenate([proba for _, proba, _ in proba_batches(model, X, given, batch_size)])

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-# Of the rows that show anything, these shares show several true tags, and only true tags. The rest
-# show a random part of all labels. Several tags are at most `_MOST_TAGS` of them, to leave some.
-_SEVERAL_TAGS, _ONLY_TAGS, _MOST_TAGS = 0.2, 0.6, 0.7
+_ONLY_TAGS = 0.6  # the share of revealing rows that show only true tags; the rest show any labels
+_SEVERAL_TAGS = 0.2  # the share, within that 0.6, that may show more than one
+_MOST_TAGS = 0.7  # such a row shows at most about this share of its tags, to leave some
 
 
 def reveal(y: Tensor, share: float) -> Tensor:
@@ -14,10 +14,14 @@ def reveal(y: Tensor, share: float) -> Tensor:
     The rows mimic what users supply: one true tag; several true tags; or a random part of all
     labels, confirmed and rejected alike.
     """
-    chosen, kind, amount = torch.rand(3, len(y), 1, device=y.device)
-    draw, true = torch.rand_like(y), y == 1
-    ticket = draw * true
-    one_tag = true & (ticket == ticket.amax(1, keepdim=True))
-    tags = one_tag | (true & (draw < _MOST_TAGS * amount) & (kind < _SEVERAL_TAGS))
-    shown = torch.where(kind < _ONLY_TAGS, tags, draw < amount) & (chosen < share)
+    row_draw, kind, amount = torch.rand(3, len(y), 1, device=y.device)
+    cell_draw = torch.rand_like(y)
+    true = y == 1
+
+    tag_draw = cell_draw * true
+    one_tag = true & (tag_draw == tag_draw.amax(1, keepdim=True))
+    further_tags = true & (cell_draw < _MOST_TAGS * amount) & (kind < _SEVERAL_TAGS)
+    any_labels = cell_draw < amount
+    shown = torch.where(kind < _ONLY_TAGS, one_tag | further_tags, any_labels)
+    shown = shown & (row_draw < share)
     return y.masked_fill(~shown, torch.nan)

@@ -45,8 +45,10 @@ def _check_float64(device: torch.device) -> None:
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     """The context for a forward pass at `TrainConfig.precision`."""
-    fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    mixed = precision == "bfloat16" or (precision == "auto" and fast)
+    if precision == "auto":
+        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        mixed = precision == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16, enabled=mixed)
 
 

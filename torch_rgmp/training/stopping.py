@@ -12,8 +12,14 @@ class EarlyStopping:
     """Counts epochs since any measure last improved, and keeps the weights best by `monitor`."""
 
     def __init__(self, monitor: str, patience: int | None) -> None:
-        self.monitor, self.patience = monitor, patience
-        self.state: dict[str, Any] = {"records": {}, "stale": 0, "best": None, "weights": None}
+        self.monitor = monitor
+        self.patience = patience
+        self.state: dict[str, Any] = {  # as a checkpoint stores it
+            "records": {},  # each measure's best value
+            "stale": 0,  # the epochs since one of them was broken
+            "best": None,  # the best epoch's monitored measure, and minus its loss
+            "weights": None,  # that epoch's state dict
+        }
 
     def update(self, scores: dict[str, float], model: nn.Module) -> None:
         """Take note of one epoch's validation scores."""
@@ -22,19 +28,20 @@ class EarlyStopping:
         if math.isnan(scores[self.monitor]):
             raise ValueError(f"the validation {self.monitor} is NaN, so no epoch can be the best")
         state = self.state
-        gains = {"loss": -scores["loss"]}
-        if self.monitor != "loss":
-            gains = {name: value for name, value in scores.items() if name != "loss"}
-        improved = {
-            name: value
-            for name, value in gains.items()
-            if (record := state["records"].get(name)) is None
-            or value > record + _LEAST_GAIN * abs(record)
-        }
-        state["records"] |= improved
-        state["stale"] = 0 if improved else state["stale"] + 1
+        if self.monitor == "loss":
+            measures = {"loss": -scores["loss"]}  # so that higher is better
+        else:
+            measures = {name: value for name, value in scores.items() if name != "loss"}
+
+        state["stale"] += 1
+        for name, value in measures.items():
+            record = state["records"].get(name)
+            if record is None or value > record + _LEAST_GAIN * abs(record):
+                state["records"][name] = value
+                state["stale"] = 0
+
         # The loss breaks ties, which are common on a few validation rows.
-        merit = [gains[self.monitor], -scores["loss"]]
+        merit = [measures[self.monitor], -scores["loss"]]
         if state["best"] is None or merit > state["best"]:
             state["best"] = merit
             state["weights"] = {name: value.clone() for name, value in model.state_dict().items()}

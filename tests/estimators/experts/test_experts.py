@@ -135,7 +135,7 @@ def test_the_linear_expert_helps_on_linear_data(monkeypatch):
         return classifier.evaluate(features[200:], y[200:])["log_loss"]
 
     with_it = loss()
-    monkeypatch.delitem(EXPERTS, "linear")
+    monkeypatch.setattr(EXPERTS["linear"], "suits", lambda shape: False)
     assert with_it < 0.9 * loss()
 
 

@@ -4,17 +4,31 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
+from torch.nn import functional
 
 from tests.estimators.experts.test_experts import task_for
-from torch_rgmp.estimators.experts import EXPERTS, Shape, _centroids, _ridge, _term_weights, _terms
+from torch_rgmp import RGMPClassifier, load
+from torch_rgmp.estimators.experts import (
+    EXPERTS,
+    Shape,
+    _centroids,
+    _forest,
+    _networks,
+    _ridge,
+    _term_weights,
+    _terms,
+)
 from torch_rgmp.estimators.experts._embedding import _axis_count
 from torch_rgmp.features import FeatureScaler
 
 TERMS = EXPERTS["terms"]
+FOREST = EXPERTS["forest"]
 
 
 def words(rows, width=150, seed=0):
@@ -87,7 +101,7 @@ def test_held_out_scores_of_words_know_nothing_of_their_own_labels(name, copied)
         noise = noise[groups]
     expert, held_out, _ = EXPERTS[name].fit(task_of_words(X, noise, groups))
     seen = expert(torch.from_numpy(X.toarray()))
-    for index in range(2):
+    for index in range(expert.num_scores):
         leak = np.corrcoef(held_out[..., index].flatten(), noise.ravel())[0, 1]
         fit = np.corrcoef(seen[..., index].flatten(), noise.ravel())[0, 1]
         assert abs(leak) < 0.12 < fit
@@ -96,6 +110,15 @@ def test_held_out_scores_of_words_know_nothing_of_their_own_labels(name, copied)
 def test_the_term_expert_learns_from_any_number_of_texts_but_bounds_its_memory():
     assert TERMS.sample_rows(Shape(300_000, 60_000, 130, 28, True, view="grams")) == 300_000
     assert TERMS.sample_rows(Shape(300_000, 60_000, 130, 30_000, True)) * 30_000 <= 2**25
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [(1000, {"terms"}), (3000, {"terms", "centroids"}), (12_000, {"centroids"})],
+)
+def test_words_get_centroids_as_the_rows_outnumber_them(rows, expected):
+    shape = Shape(rows, 1000, 50, 100, words=True)
+    assert {name for name in ("terms", "centroids") if EXPERTS[name].suits(shape)} == expected
 
 
 def test_each_row_is_in_one_centroid_with_its_nearest():
@@ -118,3 +141,106 @@ def test_an_embeddings_products_are_too_few_to_solve_for_the_rows(rows, labels):
     axes = _axis_count(Shape(rows, 768, 768, labels, words=False), rows)
     equations = labels * axes * (axes + 1) / 2
     assert equations <= rows * (axes + labels) / 2 and axes <= rows / 3
+
+
+def task_hiding_rows(X, y, weight=None, groups=None):
+    task = task_for(X, y, weight, groups=groups)
+    data = replace(task.data, distinct=np.arange(len(y)))
+    shape = replace(task.shape, hides_rows=True)
+    return replace(task, job=replace(task.job, data=data), shape=shape)
+
+
+@pytest.mark.parametrize("weight", [None, 1.0 + np.arange(60) % 7], ids=["alike", "weighted"])
+@pytest.mark.parametrize("groups", [None, np.arange(60) // 2], ids=["rows", "groups"])
+def test_a_leafs_shares_do_not_tell_its_rows_apart(weight, groups, monkeypatch):
+    monkeypatch.setattr(_forest, "_MAX_TREES", 60)
+    X = np.random.default_rng(0).normal(size=(60, 4)).astype("f")
+    y = np.eye(60)  # so that a leaf's shares are its rows' weights
+    shares = FOREST.fit(task_hiding_rows(X, y, weight, groups)).expert.shares
+    sizes = (shares > 0).sum(1, keepdim=True)
+    assert sizes.min() == 3
+    np.testing.assert_allclose(shares, (shares > 0) / sizes, atol=1e-6)
+
+    with_rows = FOREST.fit(task_for(X, y, weight, groups=groups)).expert.shares
+    assert with_rows.max() > 0.7
+
+
+def test_rows_of_almost_no_weight_do_not_fill_up_a_leaf(monkeypatch):
+    monkeypatch.setattr(_forest, "_MAX_TREES", 60)
+    X = np.random.default_rng(0).normal(size=(60, 4)).astype("f")
+    weight = np.tile([1, 1e-3, 1e-3], 20)
+    forest = FOREST.fit(task_hiding_rows(X, np.eye(60), weight, np.arange(60) // 2)).expert
+    assert forest.shares.any(0).tolist() == (weight == 1).tolist()
+
+
+def test_a_columns_largest_value_cannot_be_solved_for_with_the_stored_seed():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1)).astype("f")
+    X[0] = 9
+    y = rng.random((200, 2)) < 0.5
+
+    def solved(make_task):
+        """The share of the trees from whose first threshold the largest value follows."""
+        task = make_task(X, y)
+        forest = FOREST.fit(task).expert
+        # Between 0 and 1, trees of the same seed show their draws.
+        ends = np.arange(200)[:, None] % 2
+        twins = ExtraTreesRegressor(len(forest.roots), random_state=task.job.config.seed)
+        draws = np.array([tree.tree_.threshold[0] for tree in twins.fit(ends, ends[:, 0])])
+        x = task.scaler(torch.from_numpy(X)).numpy()
+        implied = x.min() + (forest.threshold[forest.roots].numpy() - x.min()) / draws
+        return np.isclose(implied, x.max(), rtol=1e-3).mean()
+
+    assert solved(task_for) > 0.1
+    assert solved(task_hiding_rows) < 0.01
+
+
+def test_an_often_repeated_embedding_is_no_axis():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 100)).astype("f")
+    X[:20] = X[0]
+    y = rng.random((200, 2)) < 0.5
+    task = task_for(X, y, groups=np.r_[np.zeros(20, int), 1:181])
+    data = replace(task.data, distinct=np.r_[0, 20:200])
+    scaler = FeatureScaler.fit(X, data.training.rows, distinct=data.distinct)
+    task = replace(task, job=replace(task.job, data=data), scaler=scaler, label_rows=X[-2:])
+    axes = EXPERTS["ridge"].fit(task).expert.axes
+    repeated = functional.normalize(task.scaler(torch.from_numpy(X[:1])))
+    assert (repeated @ axes).abs().max() < 0.5
+
+
+def test_experts_of_several_views_score_a_sparse_batch_like_a_dense_one():
+    rng = np.random.default_rng(0)
+    vocabulary = [f"word{number}" for number in range(30)]
+    texts = [" ".join(rng.choice(vocabulary, 6)) for _ in range(80)]
+    table = pd.DataFrame({"note": texts, "price": rng.normal(size=80)})
+    y = np.array([["word1 " in text, "word2 " in text] for text in texts])
+    classifier = RGMPClassifier(max_epochs=1, device="cpu", verbose=False).fit(table, y)
+    table.loc[0, "note"] = ""
+    x = torch.from_numpy(classifier.features_.transform(table, "the test").toarray())
+    experts = classifier.model_.experts
+    assert experts.views["grams"].terms is not None
+    torch.testing.assert_close(experts(x.to_sparse_csr()), experts(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("least_precision", "deep"), [(0.0, True), (100.0, False)])
+def test_crowded_words_get_deep_networks_unless_those_overfit(
+    least_precision, deep, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(_networks, "_MANY_LABELS", range(3, 10))
+    monkeypatch.setattr(_networks, "_HIDDEN", 16)
+    monkeypatch.setattr(_networks, "_LEAST_DEEP_PRECISION", least_precision)
+    monkeypatch.setattr(EXPERTS["forest"], "suits", lambda shape: False)
+    X = words(1100, width=100)
+    y = X[:, :4].toarray() > 0
+    options = {"max_epochs": 1, "device": "cpu", "verbose": False, "random_state": 0}
+    classifier = RGMPClassifier(checkpoint=tmp_path / "checkpoints", **options).fit(X, y)
+    experts = classifier.model_.experts
+    assert [network.second is not None for network in experts.networks.children()] == [deep] * 5
+    assert experts.centroids.num_scores == 1
+
+    classifier.save(tmp_path / "model")
+    loaded = load(tmp_path / "model", device="cpu")
+    np.testing.assert_array_equal(loaded.predict_proba(X), classifier.predict_proba(X))
+    classifier.clear_checkpoint()
+    assert not list((tmp_path / "checkpoints").glob("*network*"))

@@ -1,14 +1,17 @@
 import dataclasses
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch import nn
 
 from tests.support import DEVICES, toy
 from torch_rgmp import LaMPClassifier, RGMPClassifier, RGMPRefiner, load
+from torch_rgmp.estimators import _refiner
 from torch_rgmp.estimators.experts import EXPERTS, Expert, Fitted, KernelExpert, NetworkBag
 from torch_rgmp.estimators.recipes import RECIPES, NetworkRecipe, RGMPRecipe
 from torch_rgmp.nn import RGMP, MLPEncoder
@@ -45,15 +48,22 @@ def test_a_recipe_leaves_its_job_alone_and_rebuilds_from_json(name, monkeypatch)
         return seen[0]
 
     monkeypatch.setattr(recipe, "fit", watched)
-    makers = MAKERS | {"refiner": lambda: RGMPRefiner(max_epochs=1, verbose=False)}
-    rows = X[:, :5] if name == "refiner" else X  # a score for each label
-    classifier = makers[name]().fit(rows, Y)
+    if recipe.takes_scores:
+        monkeypatch.setattr(_refiner, "MANY_LABELS", 5)
+        rows = X[:, :5]  # a score for each label
+        scores = rows if name == "refiner" else sparse.csr_array(rows)
+        classifier = RGMPRefiner(max_epochs=1, verbose=False).fit(scores, Y)
+    else:
+        rows = X
+        makers = MAKERS | {"shortlist": partial(MAKERS["default"], recipe="shortlist")}
+        classifier = makers[name]().fit(rows, Y)
     (trained,) = seen
     spec = json.loads(json.dumps(trained.spec))
     assert recipe.needs_encoder(spec) == (name == "encoder")
     model = recipe.build(spec, trained.graph, getattr(classifier, "encoder", None))
     model.load_state_dict(trained.model.state_dict())
-    assert model.eval()(torch.tensor(rows)).equal(trained.model(torch.tensor(rows)))
+    x = torch.tensor(rows)
+    torch.testing.assert_close(model.eval()(x), trained.model(x), rtol=0, atol=0)
 
 
 def test_the_paper_recipe_takes_an_encoder(tmp_path):

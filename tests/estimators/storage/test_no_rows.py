@@ -179,6 +179,18 @@ def test_planted_secrets_are_in_the_file_only_with_store_rows(case, with_rows, t
         assert found >= expected and bool(found) == bool(expected)
 
 
+@pytest.mark.parametrize("case", ["text", "measurements", "table", "hashed counts"])
+@pytest.mark.parametrize("repeats", [10, 100])
+def test_a_row_that_is_much_of_the_data_is_not_in_the_file_either(case, repeats, tmp_path):
+    classifier, X = CASES[case](**QUICK)
+    rows = np.r_[:ROWS, [PLANTED[0]] * repeats]
+    if isinstance(X, list):
+        X = np.array(X)
+    repeated = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+    classifier.fit(repeated, Y[rows], label_names=NAMES).save(tmp_path / "model")
+    assert leaks(tmp_path / "model", X) == set()
+
+
 def test_an_encoders_embedding_of_a_row_is_in_the_file_only_with_store_rows(tmp_path):
     encoder = make_encoder(tmp_path / "encoder", 0, NAMES)
     for store_rows in (False, True):
@@ -226,6 +238,24 @@ def test_experts_and_graph_are_the_same_whichever_row_has_a_rare_label(X, usual,
         _, tensors = stored(RGMPClassifier(**QUICK), X, y, tmp_path / "model")
         found.append({name: value for name, value in tensors.items() if ".head." not in name})
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("X", [table(), counts()], ids=["table", "counts"])
+@pytest.mark.parametrize("last_weight", [1, 0], ids=["a copy", "a row of weight 0"])
+def test_no_count_or_mean_includes_a_row_that_does_not_count(X, last_weight, tmp_path):
+    """Beside a count or a mean that lacks the row, one that has it would give it away."""
+    is_table = isinstance(X, pd.DataFrame)
+    encodings = []
+    scaled = []
+    for rows in (np.arange(ROWS), np.r_[:ROWS, 11]):
+        weight = np.where(np.arange(len(rows)) < ROWS, 1, last_weight)
+        classifier = RGMPClassifier(**(TYPES if is_table else {}), **QUICK)
+        classifier.fit(X.iloc[rows] if is_table else X[rows], Y[rows], weight)
+        features = classifier.features_.state()
+        encodings.append((is_table and features["table"]["columns"], features["views"]))
+        scaled.append(np.concatenate(list(scaled_rows(classifier, X, 11))))
+    assert encodings[0] == encodings[1]
+    np.testing.assert_allclose(scaled[0], scaled[1], atol=1e-5)
 
 
 def test_a_refiners_graph_does_not_list_the_tags_beside_a_rare_one():

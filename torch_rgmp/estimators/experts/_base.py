@@ -20,8 +20,8 @@ from torch_rgmp.features import FeatureScaler, View
 OPERATIONS_PER_SECOND = 2e10
 #: More held-out rows teach the graph head and the decision rules no more, and cost time to score.
 MAX_SCORED_ROWS = 1 << 15
-# On Delicious, with 26 rows for each word, only centroids added to the networks. On three sets with
-# up to 3, only a weight for each word did.
+# On Delicious, with 26 rows for each word, a weight for each word added nothing to the networks.
+# On three sets with up to 3, it did.
 _ROWS_PER_WORD = 10
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
@@ -38,6 +38,7 @@ class Shape:
         words: Whether the features are wide and mostly zero.
         seconds: What is left of `max_time`.
         view: The `kind` of the `View`, or of the `Features`, that these features are.
+        hides_rows: Whether the model must not give rows away, as without `store_rows`.
     """
 
     rows: int
@@ -47,6 +48,7 @@ class Shape:
     words: bool
     seconds: float | None = None
     view: str = "features"
+    hides_rows: bool = False
 
     @property
     def crowded(self) -> bool:
@@ -84,7 +86,7 @@ class Task:
 
     @property
     def data(self) -> FitData:
-        """The job's data."""
+        """The training rows, with only the columns of `view`."""
         return self.job.data
 
     def stage(self, name: str, revision: int = 1) -> Stage:
@@ -156,7 +158,7 @@ class Expert(nn.Module, ABC):
     Attributes:
         name: Its key in the model, the model file and the checkpoint folder.
         revision: Raised whenever `fit` or the sizing changes, so that checkpoints are redone.
-        num_scores: C.
+        num_scores: How many scores it gives each label, C.
         views: The values of `Shape.view` that it may be fitted to.
         stores_rows: Whether training rows can be read from it. It then needs `store_rows`.
         replaces_rows: Whether it takes the place of such an expert, and so is not used with one.
@@ -170,7 +172,7 @@ class Expert(nn.Module, ABC):
 
     name: ClassVar[str]
     revision: ClassVar[int] = 1
-    num_scores: ClassVar[int] = 1
+    num_scores: int = 1
     views: ClassVar[tuple[str, ...]] = ("features",)
     stores_rows: ClassVar[bool] = False
     replaces_rows: ClassVar[bool] = False

@@ -18,11 +18,14 @@ from torch_rgmp.features import LEAST_ROWS
 
 _LARGEST_VALUE = 4.0  # after scaling; one row's larger value would show through the mean
 _LEAST_HOLDERS = 2  # of a word, among a centroid's rows; one long row would otherwise show whole
+# With that many rows, a weight for each word no longer holds all that they tell: on held-out rows
+# of Bibtex, centroids added 0.009 to the F1s. A larger vocabulary also has more telling words.
+_ROWS_PER_WORD = 1.5
 _JITTER = 1e-3  # two centroids may be equal
 
 
 class CentroidExpert(KernelExpert):
-    """Scores `[B, L, 2]` from kernels on the distance to centroids of three rows: Nyström's method.
+    """Scores `[B, L, C]` from kernels on the distance to centroids of three rows: Nyström's method.
 
     No row is in two centroids, so the rows cannot be solved for. Labels play no part in choosing
     them, so that they cannot leak into the held-out scores.
@@ -31,12 +34,15 @@ class CentroidExpert(KernelExpert):
     name = "centroids"
     stores_rows = False
     replaces_rows = True
-    # In units of the mean distance from a row to a centroid.
-    sharpnesses: ClassVar[dict[bool, tuple[float, ...]]] = {True: (1.2, 0.4), False: (3.0, 1.0)}
+    # In units of the mean distance from a row to a centroid. On Delicious' words a second, wider
+    # kernel added nothing to the networks.
+    sharpnesses: ClassVar[dict[bool, tuple[float, ...]]] = {True: (1.2,), False: (3.0, 1.0)}
 
     @classmethod
     def suits(cls, shape: Shape) -> bool:
-        return super().suits(shape) and (shape.crowded or not shape.words)
+        if shape.words and shape.rows <= _ROWS_PER_WORD * shape.width:
+            return False
+        return super().suits(shape)
 
     @classmethod
     def cost(cls, shape: Shape) -> float:

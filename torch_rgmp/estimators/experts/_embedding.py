@@ -80,9 +80,11 @@ class EmbeddingExpert(Expert):
         labels = torch.from_numpy(y.toarray())
         matches, guesses = NameMatches.fit(x.numpy(), labels, task.scaled_label_rows())
 
-        count = _axis_count(task.shape, int(task.are_distinct(size).sum()))
+        # An often repeated row would be an axis of its own.
+        distinct = x[task.are_distinct(size)]
+        count = _axis_count(task.shape, len(distinct))
         expert = cls(task.shape.width, count, task.shape.labels, matches.sizes)
-        _, axes = torch.linalg.eigh(x.T @ x)
+        _, axes = torch.linalg.eigh(distinct.T @ distinct)
         expert.axes.copy_(axes.flip(1)[:, :count].half())
 
         fitted = fit_ridge(expert.features(x), labels, weight, task.groups[:size], guesses)

@@ -15,12 +15,19 @@ from torch_rgmp.estimators.experts._base import Expert, Fitted, Shape, Task
 from torch_rgmp.features import TokenView, token_states, transformers
 
 _BATCH = 32
-_STEPS, _EPOCHS = 600, (2, 20)  # steps to aim for, within these limits on epochs
+_STEPS = 600  # to aim for, within the limits on epochs
+_LEAST_EPOCHS = 2
+_MOST_EPOCHS = 20
 # The rate falls as the encoder's width squared, to the usual 5e-5 at 768.
-_RATE, _RATE_WIDTH, _MOST_RATE = 2e-4, 384, 3e-3
+_RATE = 2e-4
+_RATE_WIDTH = 384
+_MOST_RATE = 3e-3
 _READOUT_RATE = 1e-2  # it starts from nothing; a gain on its input gives it this rate
-_HELD_OUT, _MOST_HELD_OUT = 0.2, 5000
-_LAST_STEPS, _LAST_RATE = 0.25, 0.5  # of the first stage's, for the second
+_HELD_OUT = 0.2
+_MOST_HELD_OUT = 5000
+# The second stage has these fractions of the first one's steps and rate.
+_LAST_STEPS = 0.25
+_LAST_RATE = 0.5
 _TIME = 0.65  # of what is left, for each stage
 _CHUNK = 16  # on CPU, this many rows of about one length are padded together
 _OPERATIONS_PER_ROW = 1e10
@@ -40,7 +47,8 @@ class FineTunedExpert(Expert):
     def __init__(self, encoder: Any, num_labels: int, gain: float) -> None:
         super().__init__()
         self.options = {"config": encoder.config.to_dict(), "num_labels": num_labels, "gain": gain}
-        self.encoder, self.out = encoder, nn.Linear(encoder.config.hidden_size, num_labels)
+        self.encoder = encoder
+        self.out = nn.Linear(encoder.config.hidden_size, num_labels)
         nn.init.zeros_(self.out.weight)
         encoder.get_input_embeddings().requires_grad_(False)  # half of the weights, seldom touched
         if getattr(encoder, "pooler", None) is not None:
@@ -49,7 +57,8 @@ class FineTunedExpert(Expert):
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         # An implementation can be named as a repository, whose code would then be fetched.
-        config = {k: v for k, v in options["config"].items() if "implementation" not in k}
+        stored = options["config"]
+        config = {name: stored[name] for name in stored if "implementation" not in name}
         library = transformers()
         encoder = library.AutoModel.from_config(
             library.AutoConfig.for_model(**config), trust_remote_code=False
@@ -58,11 +67,14 @@ class FineTunedExpert(Expert):
 
     def forward(self, x: Tensor) -> Tensor:
         lengths, order = (x > 0).sum(1).sort()
-        size, means = _CHUNK if x.is_cpu else len(x), []
-        for rows, own in zip(order.split(size), lengths.split(size), strict=True):
-            states, real = token_states(self.encoder, x[rows, : max(1, int(own[-1]))].long())
-            means.append((states * real).sum(1) / real.sum(1).clamp(min=1))
-        return self.out(torch.cat(means)[order.argsort()] * self.options["gain"])[..., None]
+        chunk = _CHUNK if x.is_cpu else len(x)
+        means = []
+        for rows, chunk_lengths in zip(order.split(chunk), lengths.split(chunk), strict=True):
+            longest = max(1, int(chunk_lengths[-1]))
+            states, is_token = token_states(self.encoder, x[rows, :longest].long())
+            means.append((states * is_token).sum(1) / is_token.sum(1).clamp(min=1))
+        pooled = torch.cat(means)[order.argsort()]
+        return self.out(pooled * self.options["gain"])[..., None]
 
     @classmethod
     def suits(cls, shape: Shape) -> bool:
@@ -100,7 +112,7 @@ class FineTunedExpert(Expert):
             reveal=0.0,
             compile=False,  # shapes follow the texts' lengths
         )
-        first, last = (task.stage(name, cls.revision) for name in cls.stages)
+        first = task.stage(cls.stages[0], cls.revision)
         history = job.train(first, model, training.subset(rest), None, config, time_fraction=_TIME)
         scores = job.outputs(model, training.subset(held))[: task.scored, :, None]
 
@@ -112,9 +124,10 @@ class FineTunedExpert(Expert):
             learning_rate=_LAST_RATE * config.learning_rate,
         )
         again = training.subset(task.order[: max(seen, len(held))])
+        last = task.stage(cls.stages[1], cls.revision)
         history += job.train(last, model, again, None, config, time_fraction=_TIME)
         return Fitted(expert, scores, history)
 
 
 def _epochs(rows: int) -> int:
-    return int(np.clip(round(_STEPS * _BATCH / rows), *_EPOCHS))
+    return int(np.clip(round(_STEPS * _BATCH / rows), _LEAST_EPOCHS, _MOST_EPOCHS))

@@ -119,14 +119,28 @@ def _task(job: Job, view: View | None, X: Matrix, order: np.ndarray, seconds: fl
 
     per_row: float = width
     if scaler.words:
-        entries = np.count_nonzero(X) if isinstance(X, np.ndarray) else X.count_nonzero()
-        per_row = max(1.0, entries / X.shape[0])
+        per_row = max(1.0, _count_nonzero(X) / X.shape[0])
     elif data.features.views and not isinstance(X, np.ndarray):
         X = X.toarray()  # it is sparse only because another view is
 
-    shape = Shape(len(order), width, per_row, data.num_labels, scaler.words, seconds, kind)
+    shape = Shape(
+        rows=len(order),
+        width=width,
+        per_row=per_row,
+        labels=data.num_labels,
+        words=scaler.words,
+        seconds=seconds,
+        view=kind,
+        hides_rows=data.distinct is not None,
+    )
     job = job.with_training(replace(data.training, X=X))
     return Task(job, scaler, shape, order, len(order), view, label_rows)
+
+
+def _count_nonzero(X: Matrix) -> int:
+    if isinstance(X, np.ndarray):
+        return int(np.count_nonzero(X))
+    return X.count_nonzero()
 
 
 def _all_slots(tasks: list[Task]) -> list[Slot]:

@@ -1,7 +1,7 @@
 """Kernel ridge regression, whose scores with a row or a group left out come in closed form."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Self
 
@@ -56,11 +56,15 @@ class KernelExpert(Expert):
     def __init__(self, rows: int, entries: int, num_labels: int, words: bool) -> None:
         super().__init__()
         self.words = words
+        self.num_scores = len(self.sharpnesses[words])
         self.options = {"rows": rows, "entries": entries, "num_labels": num_labels, "words": words}
         self.register_buffer("values", torch.zeros(entries))
-        self.register_buffer("columns", torch.zeros(entries if words else 0, dtype=torch.int32))
-        self.register_buffer("starts", torch.zeros(rows if words else 0, dtype=torch.int32))
-        self.register_buffer("norms", torch.zeros(rows if words else 0))
+        # Dense rows need only their values.
+        sparse_entries = entries if words else 0
+        sparse_rows = rows if words else 0
+        self.register_buffer("columns", torch.zeros(sparse_entries, dtype=torch.int32))
+        self.register_buffer("starts", torch.zeros(sparse_rows, dtype=torch.int32))
+        self.register_buffer("norms", torch.zeros(sparse_rows))
         self.register_buffer("sharpness", torch.zeros(self.num_scores))
         self.register_buffer("dual", torch.zeros(self.num_scores, rows, num_labels))
         self.register_buffer("rates", torch.zeros(num_labels))
@@ -97,11 +101,11 @@ class KernelExpert(Expert):
         return x.new_zeros(0, x.size(0), self.rates.size(0))
 
     def weighed(self, priors: Tensor) -> Tensor | float:
-        """That sum."""
+        """The weighted sum `[B, L]` of `priors [P, B, L]`, or 0 if there are none."""
         return 0.0
 
     def set_prior_weights(self, weights: Tensor) -> None:
-        """Keep its weights, `[P]`."""
+        """Keep the weights `[P]` that `weighed` is to use."""
 
     def scores(self, distances: Tensor, prior: Tensor | float = 0.0) -> Tensor:
         """`[B, L, C]` from the `distances` of rows that the expert was not fitted on."""
@@ -109,7 +113,8 @@ class KernelExpert(Expert):
         return as_logit(kernels @ self.dual + self.rates + prior).permute(1, 2, 0)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.T.contiguous().T if self.words else x  # the layout that both lookups need
+        if self.words:
+            x = x.T.contiguous().T  # the layout that both lookups need
         return self.scores(self.distances(x), self.weighed(self.priors(x)))
 
     def weights(self) -> list[Tensor]:
@@ -118,7 +123,9 @@ class KernelExpert(Expert):
     @classmethod
     def sample_rows(cls, shape: Shape) -> int:
         manhattan = cls.manhattan and not shape.words
-        per_row = shape.per_row if manhattan or shape.words else shape.per_row / _PRODUCT_GAIN
+        per_row = shape.per_row
+        if not manhattan and not shape.words:
+            per_row /= _PRODUCT_GAIN
         limits = [
             shape.rows,
             _MAX_ROWS,
@@ -158,51 +165,22 @@ class KernelExpert(Expert):
         return Fitted(expert.cpu(), scores)
 
 
-def _dense(block: Matrix, device: torch.device) -> Tensor:
-    return torch.from_numpy(block if isinstance(block, np.ndarray) else block.toarray("C")).to(
-        device
-    )
+@dataclass(frozen=True)
+class _Targets:
+    """The labels `y [n, L]`, their `rates [L]`, and the centred `priors [P, n, L]`."""
 
+    y: sparse.csr_array
+    rates: np.ndarray
+    priors: Tensor
 
-def _targets(y: sparse.csr_array, rates: np.ndarray, priors: Tensor, labels: slice) -> Tensor:
-    """`[1 + P, n, l]`: some labels' centred columns, then their priors. Missing cells are 0."""
-    own = torch.from_numpy(y[:, labels].toarray() - rates[labels]).to(priors)
-    return torch.cat([own[None], priors[:, :, labels]]).masked_fill(own.isnan(), 0)
+    def first_rows(self, count: int) -> "_Targets":
+        return _Targets(self.y[:count], self.rates, self.priors[:, :count])
 
-
-def _tuned(
-    kernel: Tensor,
-    targets: Callable[[slice], Tensor],
-    num_labels: int,
-    groups: np.ndarray,
-    ridges: tuple[float, ...],
-) -> tuple[float, Tensor]:
-    """The ridge, and the priors' weights, with the least squared error on left-out rows.
-
-    Residuals are linear in the targets, so the weights are a small regression among residuals.
-    """
-    eigenvalues, vectors = torch.linalg.eigh(kernel)
-    products: list[list[Tensor]] = [[] for _ in ridges]
-    for labels in row_chunks(num_labels, len(kernel)):
-        rotated = vectors.T @ targets(labels)
-        for own, ridge in zip(products, ridges, strict=True):
-            scaled = vectors / (eigenvalues.clamp(min=0) + ridge)
-            residuals = leaving_out(groups, partial(_product_blocks, scaled, vectors))
-            flat = torch.stack([residuals(scaled @ part).flatten() for part in rotated]).double()
-            own.append((flat @ flat.T).cpu())
-    gram = torch.stack([torch.stack(own).sum(0) for own in products])
-    penalty = _PRIOR_RIDGE * (1 + gram[:, :1, :1]) * torch.eye(gram.size(1) - 1)
-    weights = torch.linalg.solve(gram[:, 1:, 1:] + penalty, gram[:, 1:, :1])[..., 0]
-    best = int((gram[:, 0, 0] - (weights * gram[:, 0, 1:]).sum(1)).argmin())
-    return ridges[best], weights[best].float()
-
-
-def _product_blocks(left: Tensor, right: Tensor, rows: Tensor) -> Tensor:
-    return left[rows] @ right[rows].mT
-
-
-def _blocks(matrix: Tensor, rows: Tensor) -> Tensor:
-    return matrix[rows[:, :, None], rows[:, None]]
+    def of(self, labels: slice) -> Tensor:
+        """`[1 + P, n, l]`: some labels' centred columns, then their priors. Missing cells are 0."""
+        centred = torch.from_numpy(self.y[:, labels].toarray() - self.rates[labels]).to(self.priors)
+        stacked = torch.cat([centred[None], self.priors[:, :, labels]])
+        return stacked.masked_fill(centred.isnan(), 0)
 
 
 def _solve(
@@ -213,36 +191,104 @@ def _solve(
     scored: int,
     groups: np.ndarray,
 ) -> Tensor:
-    (size, num_labels), device = y.shape, expert.rates.device
-    present, missing = split_missing(y)
-    rates = ((weight @ present + 0.5) / (weight.sum() - weight @ missing + 1)).astype(np.float32)
-    distances, parts = torch.empty(size, size, device=device), []
-    for rows in row_chunks(size, max(size, X.shape[1]) // _CHUNK_GAIN):
-        x = _dense(X[rows].T, device).T
-        distances[rows] = expert.distances(x)
-        parts.append(expert.priors(x))
-    distances.fill_diagonal_(0)
-    priors = torch.cat(parts, dim=1)
-    priors -= (centre := priors.mean(1, keepdim=True))
-    expert.rates.copy_(torch.from_numpy(rates))
+    """Train an expert that stores `X`. Return the first rows' left-out scores, `[scored, L, C]`."""
+    size, num_labels = y.shape
+    distances, priors = _distances_and_priors(expert, X)
+    usual_priors = priors.mean(1, keepdim=True)
+    priors -= usual_priors
+    targets = _Targets(y, _weighted_rates(y, weight), priors)
+    expert.rates.copy_(torch.from_numpy(targets.rates))
     expert.sharpness.copy_(torch.tensor(expert.sharpnesses[expert.words]))
     expert.sharpness /= distances.mean().clamp(min=1e-6)
 
-    left_out, few = torch.empty(scored, num_labels, expert.num_scores), slice(_TUNING_ROWS)
+    left_out = torch.empty(scored, num_labels, expert.num_scores)
     for index, sharpness in enumerate(expert.sharpness):
+        # One name serves the kernel, its root and its inverse, so that each frees the one before.
         matrix = (distances * -sharpness).exp_()
-        tuning = partial(_targets, y[few], rates, priors[:, few])
-        ridge, weights = _tuned(matrix[few, few], tuning, num_labels, groups[few], expert.ridges)
-        expert.set_prior_weights(weights)
-        matrix.diagonal().add_(torch.from_numpy((ridge / weight).clip(*_RIDGE_RANGE)).to(matrix))
+        ridge, prior_weights = _tuned(
+            matrix[:_TUNING_ROWS, :_TUNING_ROWS],
+            targets.first_rows(_TUNING_ROWS),
+            groups[:_TUNING_ROWS],
+            expert.ridges,
+        )
+        expert.set_prior_weights(prior_weights)
+        ridge_of_row = (ridge / weight).clip(*_RIDGE_RANGE)
+        matrix.diagonal().add_(torch.from_numpy(ridge_of_row).to(matrix))
         matrix = torch.linalg.cholesky(matrix)
         matrix = torch.cholesky_inverse(matrix)
+
         residuals = leaving_out(groups, partial(_blocks, matrix))
         for labels in row_chunks(num_labels, size):
-            targets = _targets(y, rates, priors, labels)
-            rest = targets[0] - expert.weighed(targets[1:])
-            expert.dual[index, :, labels] = dual = matrix @ rest
+            stacked = targets.of(labels)
+            unexplained = stacked[0] - expert.weighed(stacked[1:])
+            dual = matrix @ unexplained
+            expert.dual[index, :, labels] = dual
             start = expert.rates[labels] + expert.weighed(priors[:, :, labels])
-            left_out[:, labels, index] = as_logit(start + rest - residuals(dual))[:scored].cpu()
-    expert.rates -= expert.weighed(centre[:, 0])
+            estimates = start + unexplained - residuals(dual)
+            left_out[:, labels, index] = as_logit(estimates)[:scored].cpu()
+    expert.rates -= expert.weighed(usual_priors[:, 0])
     return left_out
+
+
+def _weighted_rates(y: sparse.csr_array, weight: np.ndarray) -> np.ndarray:
+    present, missing = split_missing(y)
+    observed = weight.sum() - weight @ missing
+    return ((weight @ present + 0.5) / (observed + 1)).astype(np.float32)
+
+
+def _distances_and_priors(expert: KernelExpert, X: Matrix) -> tuple[Tensor, Tensor]:
+    """`[n, n]` and `[P, n, L]`, of the rows `X` that the expert stores."""
+    size, width = X.shape
+    device = expert.rates.device
+    distances = torch.empty(size, size, device=device)
+    priors = []
+    for rows in row_chunks(size, max(size, width) // _CHUNK_GAIN):
+        block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray("F")
+        x = torch.from_numpy(block).to(device)
+        distances[rows] = expert.distances(x)
+        priors.append(expert.priors(x))
+    distances.fill_diagonal_(0)
+    return distances, torch.cat(priors, dim=1)
+
+
+def _tuned(
+    kernel: Tensor, targets: _Targets, groups: np.ndarray, ridges: tuple[float, ...]
+) -> tuple[float, Tensor]:
+    """The ridge, and the priors' weights `[P]`, with the least squared error on left-out rows.
+
+    Residuals are linear in the targets, so the weights are a small regression among residuals.
+    """
+    products = _residual_products(kernel, targets, groups, ridges)
+    of_labels = products[:, :1, :1]
+    of_priors = products[:, 1:, 1:]
+    penalty = _PRIOR_RIDGE * (1 + of_labels) * torch.eye(of_priors.size(1))
+    weights = torch.linalg.solve(of_priors + penalty, products[:, 1:, :1])[..., 0]
+    errors = of_labels[:, 0, 0] - (weights * products[:, 0, 1:]).sum(1)
+    best = int(errors.argmin())
+    return ridges[best], weights[best].float()
+
+
+def _residual_products(
+    kernel: Tensor, targets: _Targets, groups: np.ndarray, ridges: tuple[float, ...]
+) -> Tensor:
+    """`[ridges, 1 + P, 1 + P]`: the products among the left-out residuals of `targets.of`."""
+    eigenvalues, vectors = torch.linalg.eigh(kernel)
+    products: dict[float, list[Tensor]] = {ridge: [] for ridge in ridges}
+    for labels in row_chunks(len(targets.rates), len(kernel)):
+        rotated = vectors.T @ targets.of(labels)
+        for ridge in ridges:
+            scaled = vectors / (eigenvalues.clamp(min=0) + ridge)
+            residuals = leaving_out(groups, partial(_product_blocks, scaled, vectors))
+            flat = torch.stack([residuals(scaled @ part).flatten() for part in rotated]).double()
+            products[ridge].append((flat @ flat.T).cpu())
+    return torch.stack([torch.stack(products[ridge]).sum(0) for ridge in ridges])
+
+
+def _product_blocks(left: Tensor, right: Tensor, rows: Tensor) -> Tensor:
+    """`_blocks` of `left @ right.T`, without that product."""
+    return left[rows] @ right[rows].mT
+
+
+def _blocks(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`[G, S, S]`: the matrix within each of the sets `rows [G, S]`."""
+    return matrix[rows[:, :, None], rows[:, None]]

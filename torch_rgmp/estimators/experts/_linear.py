@@ -62,17 +62,12 @@ class LinearExpert(Expert):
     def fit(cls, task: Task) -> Fitted:
         task.job.report("logistic regression")
         size = task.whole_groups(cls.sample_rows(task.shape))
-        (X, y, weight), groups = task.first_rows(size), task.groups[:size]
+        X, y, weight = task.first_rows(size)
+        groups = task.groups[:size]
         folds = _Folds(torch.from_numpy(X), torch.from_numpy(y.toarray()), weight, groups)
-        slopes = torch.zeros(folds.rank, _FOLDS, task.shape.labels)
         # Each fold starts from the rates in its own training rows, so that nothing leaks.
         rates = [label_rates(y[folds.fold.numpy() != index]) for index in range(_FOLDS)]
-        bias, least = torch.from_numpy(np.stack(rates)).logit().float(), math.inf
-        for penalty in _PENALTIES:
-            candidate = folds.solve(slopes, bias, penalty)
-            if not (loss := folds.held_out_loss(*candidate)) < least:
-                break
-            (slopes, bias), least = candidate, loss
+        slopes, bias = folds.best_solution(torch.from_numpy(np.stack(rates)).logit().float())
 
         expert = cls(task.shape.width, task.shape.labels)
         expert.weight.copy_(folds.axes.T @ slopes.mean(1))
@@ -97,7 +92,8 @@ class _Folds:
     def __init__(self, x: Tensor, y: Tensor, weight: np.ndarray, groups: np.ndarray) -> None:
         self.centre = x.mean(0)
         left, spread, self.axes = torch.linalg.svd(x - self.centre, full_matrices=False)
-        self.x, self.energy, self.rank = left * spread, spread.square(), len(spread)
+        self.x = left * spread
+        self.energy = spread.square()
         self.fold = torch.from_numpy(groups % _FOLDS)
         self.y = y.nan_to_num()
         self.weight = torch.from_numpy(weight).float()[:, None] * ~y.isnan()
@@ -105,30 +101,48 @@ class _Folds:
         self.training_weight = self.weight[:, None] * trains[..., None]
 
     def logits(self, slopes: Tensor, bias: Tensor) -> Tensor:
+        """`[n, folds, L]`."""
         return torch.tensordot(self.x, slopes, dims=1) + bias
 
     def held_out_logits(self, slopes: Tensor, bias: Tensor) -> Tensor:
+        """`[n, L]`: each row's by the regression that leaves it out."""
         return self.logits(slopes, bias)[torch.arange(len(self.x)), self.fold]
 
     def held_out_loss(self, slopes: Tensor, bias: Tensor) -> float:
         logits = self.held_out_logits(slopes, bias)
         return functional.binary_cross_entropy_with_logits(logits, self.y, self.weight).item()
 
+    def best_solution(self, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """From this `bias` and no slopes, lighten the penalty while the held-out loss falls."""
+        best = (torch.zeros(self.x.size(1), *bias.shape), bias)
+        least_loss = math.inf
+        for penalty in _PENALTIES:
+            candidate = self.solve(*best, penalty)
+            loss = self.held_out_loss(*candidate)
+            if not loss < least_loss:  # also if it is NaN
+                break
+            best = candidate
+            least_loss = loss
+        return best
+
     def solve(self, slopes: Tensor, bias: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
         """Minimise the penalised loss by L-BFGS, in units in which its curvature is about 1."""
         unit = (_CURVATURE * self.energy + penalty).rsqrt()[:, None, None]
         bias_unit = (_CURVATURE * len(self.x)) ** -0.5
-        free = [(slopes / unit).requires_grad_(), (bias / bias_unit).requires_grad_()]
-        solver = torch.optim.LBFGS(free, max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+        free_slopes = (slopes / unit).requires_grad_()
+        free_bias = (bias / bias_unit).requires_grad_()
+        solver = torch.optim.LBFGS(
+            [free_slopes, free_bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe"
+        )
 
         def objective() -> Tensor:
             solver.zero_grad()
-            slopes = free[0] * unit
-            logits = self.logits(slopes, free[1] * bias_unit)
+            slopes = free_slopes * unit
+            logits = self.logits(slopes, free_bias * bias_unit)
             cells = functional.softplus(logits) - self.y[:, None] * logits
             loss = (cells * self.training_weight).sum() + penalty / 2 * slopes.square().sum()
             loss.backward()
             return loss.detach()
 
         solver.step(objective)
-        return free[0].detach() * unit, free[1].detach() * bias_unit
+        return free_slopes.detach() * unit, free_bias.detach() * bias_unit

@@ -46,8 +46,10 @@ def leaving_out(
     """
     order = np.argsort(groups, kind="stable")
     sizes = np.bincount(groups)[groups]
-    alike = [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]
-    factors = [(rows, torch.linalg.inv(blocks(rows))) for rows in map(torch.from_numpy, alike)]
+    factors = []
+    for size in np.unique(sizes):  # the groups of one size are inverted together
+        rows = torch.from_numpy(order[sizes[order] == size].reshape(-1, size))
+        factors.append((rows, torch.linalg.inv(blocks(rows))))
 
     def residuals(dual: Tensor) -> Tensor:
         found = torch.empty_like(dual)
@@ -94,22 +96,16 @@ def fit_ridge(
     solver = _Solver(features, weight, groups)
 
     few = slice(None, None, max(1, y.size(1) // _TUNING_LABELS))
-    few_targets = torch.where(counted[:, few], y[:, few] - rates[few], 0)
-    few_guesses = torch.where(counted[:, few], guesses[:, few] - usual_guess[few], 0)
-    candidates = []
-    for ridge in _RIDGES:
-        # Errors are linear in the targets, so the trust is a regression of one kind on the other.
-        errors = solver.left_out_errors(torch.cat([few_targets, few_guesses], dim=1), ridge)
-        plain, of_guesses = (errors * solver.roots).chunk(2, dim=1)
-        trust = ((plain * of_guesses).sum() + _DOUBT) / (of_guesses.square().sum() + _DOUBT)
-        candidates.append(((plain - trust * of_guesses).square().sum().item(), ridge, trust.item()))
-    _, ridge, best_trust = min(candidates)
+    ridge, trust = solver.best_ridge_and_trust(
+        targets=torch.where(counted[:, few], y[:, few] - rates[few], 0),
+        guesses=torch.where(counted[:, few], guesses[:, few] - usual_guess[few], 0),
+    )
 
-    bias = rates - best_trust * usual_guess
-    start = bias + best_trust * guesses
+    bias = rates - trust * usual_guess
+    start = bias + trust * guesses
     targets = torch.where(counted, y - start, 0)
     left_out = start + targets - solver.left_out_errors(targets, ridge)
-    return Regression(solver.slopes(targets, ridge), bias, best_trust, left_out)
+    return Regression(solver.slopes(targets, ridge), bias, trust, left_out)
 
 
 class _Solver:
@@ -131,6 +127,20 @@ class _Solver:
     def _shrinkage(self, ridge: float) -> Tensor:
         least = _ROUNDING * self.energies[-1].item()  # a smaller ridge would be lost in float32
         return 1 / (self.energies.clamp(min=0) + max(ridge, least))
+
+    def best_ridge_and_trust(self, targets: Tensor, guesses: Tensor) -> tuple[float, float]:
+        """Those with which centred `targets - trust * guesses` err least on left-out rows."""
+        both = torch.cat([targets, guesses], dim=1)
+        candidates = []
+        for ridge in _RIDGES:
+            # Errors are linear in the targets, so the trust is a regression among errors.
+            errors = self.left_out_errors(both, ridge) * self.roots
+            of_targets, of_guesses = errors.chunk(2, dim=1)
+            agreement = (of_targets * of_guesses).sum() + _DOUBT
+            trust = agreement / (of_guesses.square().sum() + _DOUBT)
+            loss = (of_targets - trust * of_guesses).square().sum()
+            candidates.append((loss.item(), ridge, trust.item()))
+        return min(candidates)[1:]
 
     def slopes(self, targets: Tensor, ridge: float) -> Tensor:
         """`[m, L]`."""

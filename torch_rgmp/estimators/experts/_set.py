@@ -1,14 +1,17 @@
 """The chosen experts as one module."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from torch_rgmp.estimators.experts._base import Expert
 from torch_rgmp.estimators.experts._registry import EXPERTS
 from torch_rgmp.features import FeatureScaler
+from torch_rgmp.ops.sparse import csr_tensor
 
 
 class ExpertSet(nn.Module):
@@ -46,10 +49,9 @@ class ExpertSet(nn.Module):
 
     @property
     def num_scores(self) -> int:
-        """C."""
-        return sum(
-            part.num_scores for parts in (self.by_name, self.by_view) for part in parts.values()
-        )
+        """How many scores each label gets, from the experts here and in the views."""
+        of_experts = sum(expert.num_scores for expert in self.by_name.values())
+        return of_experts + sum(view.num_scores for view in self.by_view.values())
 
     def options(self) -> dict[str, Any]:
         """The JSON config from which `from_options` builds the same module."""
@@ -77,12 +79,10 @@ class ExpertSet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.views:
             return torch.cat(self._scores(x), -1)
-        if x.layout != torch.strided:
-            x = x.to_dense()
         sets = [self, *self.by_view.values()]
         widths = [len(expert_set.scaler.scale) for expert_set in sets]
         scores = []
-        for expert_set, columns in zip(sets, x.split(widths, dim=1), strict=True):
+        for expert_set, columns in zip(sets, _split_columns(x, widths), strict=True):
             if expert_set.by_name:
                 scores += expert_set._scores(columns)
         return torch.cat(scores, -1)
@@ -94,3 +94,19 @@ class ExpertSet(nn.Module):
         if x.layout != torch.strided and not all(expert.accepts_sparse for expert in experts):
             dense = x.to_dense()
         return [expert(x if expert.accepts_sparse else dense) for expert in experts]
+
+
+def _split_columns(x: Tensor, widths: list[int]) -> list[Tensor]:
+    """Like `x.split(widths, dim=1)`, which does not take a sparse tensor."""
+    if x.layout == torch.strided:
+        return list(x.split(widths, dim=1))
+    x = x.to_sparse_csr()
+    columns = x.col_indices()
+    parts = []
+    for start, end in pairwise(accumulate(widths, initial=0)):
+        is_inside = (columns >= start) & (columns < end)
+        inside_before = functional.pad(is_inside.cumsum(0), (1, 0))
+        row_starts = inside_before[x.crow_indices()]
+        part_columns = columns[is_inside].long() - start
+        parts.append(csr_tensor(row_starts, part_columns, x.values()[is_inside], end - start))
+    return parts

@@ -55,12 +55,12 @@ class Store:
 
     def write(self, fitted: Fitted) -> None:
         """Keep an expert, unless a deadline may have cut it short."""
-        expert, scores, history = fitted
-        if self.checkpoints and self.task.job.deadline is None:
-            self.checkpoints[expert.name].write(
-                options=expert.options,
-                model=expert.state_dict(),
-                rows=torch.from_numpy(self.task.order[: len(scores)]),
-                scores=scores,
-                history=history,
-            )
+        if not self.checkpoints or self.task.job.deadline is not None:
+            return
+        self.checkpoints[fitted.expert.name].write(
+            options=fitted.expert.options,
+            model=fitted.expert.state_dict(),
+            rows=torch.from_numpy(self.task.order[: len(fitted.scores)]),
+            scores=fitted.scores,
+            history=fitted.history,
+        )

@@ -20,6 +20,7 @@ from torch_rgmp.estimators.experts._term_weights import (
     as_tensor,
 )
 from torch_rgmp.estimators.jobs import MAX_SCORED_CELLS
+from torch_rgmp.ops.blocks import csr_rows
 
 # Scores from a fit on three quarters of few rows are much worse than the model's, which misleads
 # the graph head. So there are as many folds as cost about half a second, within these limits.
@@ -58,6 +59,7 @@ class TermExpert(Expert):
     num_scores = 2
     views = ("features", "grams")
     replaces_rows = True
+    accepts_sparse = True
 
     values: Tensor
     columns: Tensor
@@ -77,11 +79,10 @@ class TermExpert(Expert):
         self.register_buffer("usual_terms", torch.ones(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.T.contiguous().T  # the layout that both lookups need
-        present = x.sign()
-        stretch = (present.abs().sum(1) / self.usual_terms) ** _LENGTH_POWER
+        stretch = (_terms_in_row(x) / self.usual_terms) ** _LENGTH_POWER
+        x = _by_columns(x)
         sums = (stored_times(self.values, self.columns, self.starts, x) * stretch).T
-        return _scores(sums.unflatten(1, (-1, 2)) + self.bias, self.matches(present))
+        return _scores(sums.unflatten(1, (-1, 2)) + self.bias, self.matches(x.sign()))
 
     def weights(self) -> list[Tensor]:
         return [self.values]
@@ -210,6 +211,23 @@ class _Fold:
         """The squared error of the probabilities."""
         proba = self.scores(penalty, labels).mean(-1).sigmoid()
         return (proba - self.sample.y[self.held_out, labels]).square().nansum().item()
+
+
+def _terms_in_row(x: Tensor) -> Tensor:
+    """`[B]` from a dense or CSR `x [B, N]`."""
+    if x.layout == torch.strided:
+        return (x != 0).sum(1)
+    is_filled = (x.values() != 0).long()
+    return is_filled.new_zeros(x.size(0)).index_add(0, csr_rows(x), is_filled)
+
+
+def _by_columns(x: Tensor) -> Tensor:
+    """A dense or CSR `x` as a dense tensor in column-major order, which `stored_times` needs."""
+    if x.layout == torch.strided:
+        return x.T.contiguous().T
+    dense = x.values().new_zeros(x.size(1), x.size(0)).T
+    dense[csr_rows(x), x.col_indices()] = x.values()
+    return dense
 
 
 def _scores(sums: Tensor, guesses: Tensor) -> Tensor:

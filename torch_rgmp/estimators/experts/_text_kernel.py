@@ -56,8 +56,11 @@ class TextKernelExpert(KernelExpert):
         return expert
 
     def priors(self, x: Tensor) -> Tensor:
-        found = x.sign() if self.words else functional.normalize(x)
-        matches = stored_times(self.label_values, self.label_columns, self.label_starts, found)
+        if self.words:
+            x = x.sign()
+        else:
+            x = functional.normalize(x)
+        matches = stored_times(self.label_values, self.label_columns, self.label_starts, x)
         matches = matches.unflatten(0, (-1, len(self.rates))).mT
         return torch.cat([matches, matches * matches.abs()])
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from torch_rgmp._utils.labels import split_missing
+from torch_rgmp._utils.typing import Numbers
 from torch_rgmp.features import LEAST_ROWS, Features
 from torch_rgmp.training.data import Labelled
 
@@ -21,6 +22,9 @@ class FitData:
         features: How the user's `X` became the columns that these rows have.
         distinct: The numbers of the training rows, with only one of each set of copies. Whatever
             the model stores must stand for `LEAST_ROWS` of them. `None` with `store_rows`.
+        validation_copies: The numbers of the rows that were left out of `validation` because they
+            are copies of training rows, if any were.
+        given_groups: The user's `groups`, which `training.groups` has joined with the copies.
     """
 
     training: Labelled
@@ -28,11 +32,19 @@ class FitData:
     label_names: list[str]
     features: Features
     distinct: np.ndarray | None = None
+    validation_copies: np.ndarray | None = None
+    given_groups: Numbers | None = None
 
     @property
     def num_labels(self) -> int:
-        """L."""
+        """The number of columns of `y`."""
         return len(self.label_names)
+
+    def distinct_rows(self) -> np.ndarray:
+        """Those of the training rows that are `distinct`; with `store_rows`, all."""
+        if self.distinct is None:
+            return self.training.rows
+        return np.intersect1d(self.distinct, self.training.rows)
 
     def training_labels(self) -> sparse.csr_array:
         """`y` of the training rows alone."""
@@ -58,8 +70,9 @@ class FitData:
             return y
         others = y.copy()
         others.data[is_rare[y.indices]] = 0
-        always = sparse.csr_array([is_rare & (having > lacking)], dtype=y.dtype)
-        return (others + always[np.zeros(y.shape[0], int)]).sorted_indices()
+        always_present = sparse.csr_array([is_rare & (having > lacking)], dtype=y.dtype)
+        in_every_row = always_present[np.zeros(y.shape[0], int)]
+        return (others + in_every_row).sorted_indices()
 
     def unobserved_labels(self) -> list[int]:
         """The labels that are missing in every training row."""
@@ -71,4 +84,6 @@ class FitData:
 def whole_groups(shuffled: Labelled, count: int) -> int:
     """The most first rows, up to `count`, that end with a group; and at least one group."""
     cuts = shuffled.group_starts()
-    return int(max(cuts[1], cuts[cuts <= count][-1]))
+    after_first_group = cuts[1]
+    last_within_count = cuts[cuts <= count][-1]
+    return int(max(after_first_group, last_within_count))

@@ -169,6 +169,11 @@ class Job:
         """This job with other training rows."""
         return replace(self, data=replace(self.data, training=training))
 
+    def with_groups(self, groups: np.ndarray | None) -> Self:
+        """This job with other groups of its training rows, and the checkpoint files of those."""
+        job = self.with_training(replace(self.data.training, groups=groups))
+        return replace(job, preparation=_preparation(job.data))
+
     def apart_from_stored_rows(self) -> Self:
         """This job with other checkpoint files than a fit with `store_rows` would resume from."""
         return replace(self, preparation=fingerprint(self.preparation, "no rows"))
@@ -183,7 +188,8 @@ class Job:
         if self.data.validation is not None:
             return self
         shuffled = self.data.training.shuffled(self.config.seed)
-        set_aside = shuffled.rows[: whole_groups(shuffled, round(fraction * len(shuffled.rows)))]
+        count = whole_groups(shuffled, round(fraction * len(shuffled.rows)))
+        set_aside = shuffled.rows[:count]
         validation = self.bounded(shuffled.subset(set_aside))
         if shuffled.groups is None:  # so the rows that `bounded` dropped can be trained on
             set_aside = validation.rows

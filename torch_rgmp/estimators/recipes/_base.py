@@ -47,7 +47,8 @@ class Trained(Generic[Spec]):
         graph: The label graph that it uses.
         history: One record per epoch and stage.
         held_out: The rows to fit decision rules on.
-        held_out_model: The part of `model` that turns `held_out.X` into logits.
+        held_out_model: The part of `model` that turns `held_out.X` into logits; `None` if
+            `held_out.X` holds sparse probabilities already.
     """
 
     model: nn.Module
@@ -55,7 +56,7 @@ class Trained(Generic[Spec]):
     graph: LabelGraph
     history: History
     held_out: Labelled
-    held_out_model: nn.Module
+    held_out_model: nn.Module | None
 
 
 class Recipe(ABC, Generic[Spec]):
@@ -64,22 +65,28 @@ class Recipe(ABC, Generic[Spec]):
     Attributes:
         name: Its key in the registry and the model file.
         offered: Whether `RGMPClassifier` takes that name as its `recipe`.
+        for_many_labels: The name of the recipe that takes its place where they need a shortlist.
+        most_labels: Its limit, if it has one.
         revision: Raised whenever its own stage trains differently, so that checkpoints are redone.
         defaults: Its value for each parameter that the user leaves at `None`.
         training: Fields of `TrainConfig` that are not parameters, where they differ.
         unused: The parameters that it cannot use, each with the reason.
         model_options: The parameters, or further keys of `defaults`, that shape the model.
         rows_held: What its model holds of the training rows with `store_rows`.
+        takes_scores: Whether `X` is other models' scores, in which unrelated rows lie close.
     """
 
     name: ClassVar[str]
     offered: ClassVar[bool] = False
+    for_many_labels: ClassVar[str | None] = None
+    most_labels: ClassVar[int | None] = None
     revision: ClassVar[int] = 1
     defaults: ClassVar[Mapping[str, Any]] = {}
     training: ClassVar[Mapping[str, Any]] = {}
     unused: ClassVar[Mapping[str, str]] = {}
     model_options: ClassVar[tuple[str, ...]]
     rows_held: ClassVar[str] = "words, values and labels that single training rows have"
+    takes_scores: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, job: Job) -> Trained[Spec]:
@@ -122,6 +129,14 @@ class Recipe(ABC, Generic[Spec]):
         check_count("channels", params["channels"])
         if "validation_fraction" in params.keys() - self.unused.keys():
             check_number("validation_fraction", params["validation_fraction"], below=1)
+
+    def check_size(self, num_labels: int) -> None:
+        """Refuse more than `most_labels`."""
+        if self.most_labels is not None and num_labels > self.most_labels:
+            raise ValueError(
+                f"there are {num_labels:,} labels, but a classifier takes at most "
+                f"{self.most_labels:,}: leave out the rarest, or fit one for each part of them"
+            )
 
     def decision(self, chosen: str | None) -> str:
         """The kind of decision rule: the user's choice, or else the recipe's."""

@@ -5,7 +5,6 @@ learns little. Held-out scores err as they will on new rows, so the head learns 
 label's neighbours, or a known label, can mend.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._utils.messages import argument, option
+from torch_rgmp._utils.messages import option
 from torch_rgmp._utils.typing import Rows
 from torch_rgmp.estimators.experts import ExpertSet, FittedExperts, expert_stages, fit_experts
 from torch_rgmp.estimators.jobs import Job, Settings, Stage
@@ -28,19 +27,20 @@ from torch_rgmp.estimators.recipes._head import (
     with_scores,
 )
 from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
-from torch_rgmp.features import Features, TextEncoder
+from torch_rgmp.estimators.recipes._text import check_text_params, with_text_views
+from torch_rgmp.features import Features, GramView
 from torch_rgmp.graph import LabelGraph
 from torch_rgmp.nn import GraphHead, StackedRGMP
 from torch_rgmp.training import TrainConfig
 from torch_rgmp.training.checkpoint import fingerprint
 from torch_rgmp.training.data import Labelled
-from torch_rgmp.training.runtime import pick_device
 
 _HEAD_STAGE = "graph"
 _HELD_OUT_FOLDS = 2
 # With few examples of each label, the head soon overfits: on 200 rows of 62 labels, its held-out
 # F1 was 0.02 higher after 3 epochs than after 12.
-_EXAMPLES_PER_EPOCH, _LEAST_EPOCHS = 2, 3
+_EXAMPLES_PER_EPOCH = 2
+_LEAST_EPOCHS = 3
 _USUAL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -55,6 +55,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
     """Experts sized to the data, under a graph head."""
 
     name = "default"
+    for_many_labels = "shortlist"
     rows_held = "up to 13,000 training rows with their labels, and their rarest words and values"
     defaults: ClassVar[Mapping[str, Any]] = {
         **HEAD_DEFAULTS,
@@ -73,14 +74,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
 
     def check(self, params: Mapping[str, Any]) -> None:
         super().check(params)
-        name = params.get("text_encoder")
-        if name is not None and not isinstance(name, str | os.PathLike):
-            raise ValueError(f"text_encoder must be a name or a folder, got {name!r}")
-        if params.get("fine_tune") and name is None:
-            raise ValueError(f"{argument('fine_tune')} needs {argument('text_encoder')}")
-        descriptions = params.get("label_descriptions")
-        if descriptions is not None and not _maps_to_texts(descriptions):
-            raise ValueError("label_descriptions must map the names of labels to texts")
+        check_text_params(params)
 
     def features(
         self,
@@ -90,23 +84,7 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
         settings: Settings,
         distinct: np.ndarray | None,
     ) -> Features:
-        params = settings.params
-        for name in ("text_encoder", "label_descriptions"):
-            if params.get(name) and not plain.has_text:
-                raise ValueError(f"{argument(name)} needs a column of text, and there is none")
-        encoder = None
-        if params.get("text_encoder") is not None:
-            source = os.fspath(params["text_encoder"])
-            device = str(pick_device(params["device"]))
-            encoder = TextEncoder.open(source, device, settings.config.verbose)
-        return plain.with_views(
-            X,
-            names,
-            params.get("label_descriptions"),
-            encoder,
-            distinct=distinct,
-            tokens=bool(params.get("fine_tune")),
-        )
+        return with_text_views(plain, X, names, settings, distinct, GramView)
 
     def stages(self, *, graph_only: bool = False) -> list[str]:
         heads = [_HEAD_STAGE, rf"{_HEAD_STAGE} without fold \d+"]
@@ -185,10 +163,6 @@ class DefaultRecipe(RGMPRecipe[DefaultSpec]):
             )
             logits[left_out] = job.outputs(twin, training.subset(left_out))
         return logits
-
-
-def _maps_to_texts(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
 
 
 def _try_a_head(job: Job, graph: LabelGraph, options: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_rgmp._utils.labels import label_rates
+from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.estimators.jobs import Job
 from torch_rgmp.estimators.recipes._rgmp import TUNED
 from torch_rgmp.graph import LabelGraph
@@ -27,13 +28,15 @@ _TRAINING: dict[str, Any] = {
     "weight_decay": 0.3,
     "precision": "float32",
 }
-_STEPS, _EPOCHS = 500, (3, 12)  # on validation rows, longer training only overfitted
+_STEPS = 500  # on validation rows, longer training only overfitted
+_LEAST_EPOCHS = 3
+_MOST_EPOCHS = 12
 
 
 def head_config(job: Job, rows: int) -> TrainConfig:
     """How to train a head on that many rows, so that it takes about its planned steps."""
     steps_per_epoch = math.ceil(rows / _TRAINING["batch_size"])
-    epochs = int(np.clip(round(_STEPS / steps_per_epoch), *_EPOCHS))
+    epochs = int(np.clip(round(_STEPS / steps_per_epoch), _LEAST_EPOCHS, _MOST_EPOCHS))
     return replace(job.config, max_epochs=job.epochs(epochs), **_TRAINING)
 
 
@@ -45,7 +48,7 @@ def new_head(job: Job, graph: LabelGraph, num_scores: int, options: dict[str, An
     return head
 
 
-def with_scores(part: Labelled, rows: np.ndarray, scores: Tensor) -> Labelled:
+def with_scores(part: Labelled, rows: np.ndarray, scores: Tensor | Matrix) -> Labelled:
     """Those `rows` of `part`, with `scores` in place of their features."""
     groups = None if part.groups is None else part.groups[rows]
     return Labelled(scores, part.y[rows], part.weight[rows], np.arange(len(rows)), groups)

@@ -82,8 +82,11 @@ class LaMPRecipe(NetworkRecipe):
             return given_graph(graph, names)
         if graph == _PRIOR:
             return LabelGraph.from_cooccurrence(job.data.graph_labels(), label_names=names)
-        linked = len(names) if graph == _COMPLETE else 0
-        edges = (~torch.eye(linked, dtype=torch.bool)).nonzero().T.contiguous()
+        if graph == _COMPLETE:
+            is_pair = ~torch.eye(len(names), dtype=torch.bool)
+            edges = is_pair.nonzero().T.contiguous()
+        else:
+            edges = torch.zeros(2, 0, dtype=torch.long)
         return LabelGraph(edges, torch.zeros_like(edges[0]), label_names=names)
 
     def network(self, spec: NetworkSpec, graph: LabelGraph, words: bool) -> nn.Module:

@@ -1,6 +1,5 @@
 """The refiner's recipe: graph heads on the held-out scores of the user's own models."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, NotRequired, TypedDict
 
@@ -8,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_rgmp._utils.messages import argument, option
 from torch_rgmp._utils.typing import History
 from torch_rgmp.estimators.jobs import Job, Stage
 from torch_rgmp.estimators.recipes._base import Trained
@@ -21,21 +19,15 @@ from torch_rgmp.estimators.recipes._head import (
     with_scores,
 )
 from torch_rgmp.estimators.recipes._rgmp import RGMPRecipe
-from torch_rgmp.features import ScoreScale, problem_of_scale, score_scale
+from torch_rgmp.estimators.recipes._score_checks import by_model, check_held_out, check_scales
+from torch_rgmp.features import ScoreScale, score_scale
 from torch_rgmp.graph import LabelGraph
-from torch_rgmp.metrics import average_precision
 from torch_rgmp.nn import GraphHead, ScoreCalibration, StackedRGMP
 from torch_rgmp.nn.fixed_graph import FixedGraph
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.runtime import derive_seed
 
 _FOLDS = 3
-# In the labels' mean average precision. Models reach the first on their own training rows, and
-# none of the benchmarks' does on held-out rows. The second is a lead over the validation rows.
-_TOO_GOOD = 0.95
-_TOO_FAR_AHEAD = 0.2
-_JUDGED_ROWS = 2000
-_LEAST_JUDGED_ROWS = 30
 
 
 class RefinerSpec(TypedDict):
@@ -76,13 +68,15 @@ class HeadAverage(nn.Module):
     def check_scales(self, scores: np.ndarray, spec: RefinerSpec) -> None:
         """Refuse new scores `[n, C * L]` that are on another scale than in training."""
         calibration = next(part for part in self.modules() if isinstance(part, ScoreCalibration))
-        _check_scales(scores, (calibration.floor > 0).tolist(), spec.get("scales"))
+        check_scales(scores, (calibration.floor > 0).tolist(), spec.get("scales"))
 
 
 class RefinerRecipe(RGMPRecipe[RefinerSpec]):
     """Three heads, each of which leaves out a fold, and gives that fold its held-out logits."""
 
     name = "refiner"
+    for_many_labels = "shortlist_refiner"
+    takes_scores = True
     offered = False
     rows_held = "the labels of any training row that has a rare one"
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -110,11 +104,11 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
         if training.group_numbers().max() + 1 < _FOLDS:
             raise ValueError(f"the refiner needs at least {_FOLDS} different rows")
         is_probability = _gives_probabilities(training)
-        scales = list(map(score_scale, _by_model(training, job.bounded(training).rows)))
+        scales = list(map(score_scale, by_model(training, job.bounded(training).rows)))
         if job.settings.params["estimator"] is None:  # else the scores are of our own making
             if job.data.validation is not None:
-                _check_scales(job.data.validation.X, is_probability.tolist(), scales)
-            _check_held_out(job)
+                check_scales(job.data.validation.X, is_probability.tolist(), scales)
+            check_held_out(job)
 
         shuffled = training.shuffled(job.config.seed)
         fold_of_row = shuffled.group_numbers() % _FOLDS
@@ -163,14 +157,9 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
         return member, history
 
 
-def _by_model(part: Labelled, rows: np.ndarray) -> np.ndarray:
-    """`[C, rows, L]`."""
-    return part.X[rows].reshape(len(rows), -1, part.y.shape[1]).transpose(1, 0, 2)
-
-
 def _gives_probabilities(training: Labelled) -> Tensor:
     """`[C]`: whether all the scores of each model lie in [0, 1]."""
-    scores = _by_model(training, training.rows)
+    scores = by_model(training, training.rows)
     is_outside = (scores < 0) | (scores > 1)
     return torch.from_numpy(~is_outside.any(axis=(1, 2)))
 
@@ -183,53 +172,3 @@ def _calibration(job: Job, is_probability: Tensor) -> ScoreCalibration:
     calibration = ScoreCalibration(job.data.num_labels, len(is_probability))
     calibration.fit(x, y, weight, is_probability)
     return calibration
-
-
-def _merits(data: Labelled) -> np.ndarray:
-    """Each model's mean average precision; NaN if there are too few rows to tell."""
-    rows = data.rows[:: max(1, len(data.rows) // _JUDGED_ROWS)]
-    by_model, y = _by_model(data, rows), data.y[rows].toarray()
-    varies = (y == 1).any(0) & (y == 0).any(0)
-    if len(rows) < _LEAST_JUDGED_ROWS or not varies.any():
-        return np.full(len(by_model), np.nan)
-    ranked = np.fmax(by_model[..., varies], np.finfo(np.float32).min)  # NaN comes last
-    return np.array([average_precision(y[:, varies], own) for own in ranked])
-
-
-def _scores_of(model: int, models: int) -> str:
-    return f"the scores of model {model + 1}" if models > 1 else "the scores"
-
-
-def _check_scales(
-    scores: np.ndarray, is_probability: list[bool], scales: list[ScoreScale] | None
-) -> None:
-    models = len(is_probability)
-    for model, part in enumerate(np.split(scores, models, axis=1)):
-        problem = problem_of_scale(part, is_probability[model], scales[model] if scales else None)
-        if problem is not None:
-            fix = "give them on the scale that the refiner was fitted on"
-            raise ValueError(f"{_scores_of(model, models)} {problem}; {fix}")
-
-
-def _check_held_out(job: Job) -> None:
-    """Refuse scores that look memorised, unless validation rows keep the figures true."""
-    if job.settings.params["trust_scores"]:
-        return
-    merits = _merits(job.data.training)
-    fix = "give held-out scores, as from cross_val_predict"
-    if job.data.validation is None:
-        for model in np.flatnonzero(merits >= _TOO_GOOD).tolist():
-            raise ValueError(
-                f"{_scores_of(model, len(merits))} look as if they were made on their own training "
-                f"rows (mean average precision {merits[model]:.2f}); {fix}, or scores of new rows "
-                f"as {argument('X_val')}, or set {option('trust_scores', True)} if these are "
-                "held out"
-            )
-        return
-    lead = merits - _merits(job.data.validation)
-    for model in np.flatnonzero(lead >= _TOO_FAR_AHEAD).tolist():
-        warnings.warn(
-            f"{_scores_of(model, len(merits))} look far better on the training rows than on the "
-            f"validation rows, which set the rules and the figures; to gain more, {fix}",
-            stacklevel=6,  # the caller of `fit`
-        )

@@ -11,11 +11,19 @@ from torch_rgmp.estimators.recipes._encoder import EncoderRecipe
 from torch_rgmp.estimators.recipes._lamp import LaMPRecipe
 from torch_rgmp.estimators.recipes._paper import PaperRecipe
 from torch_rgmp.estimators.recipes._refiner import RefinerRecipe
+from torch_rgmp.estimators.recipes._shortlist import ShortlistRecipe
+from torch_rgmp.estimators.recipes._shortlist_refiner import ShortlistRefinerRecipe
 
-RECIPES: dict[str, Recipe[Any]] = {
-    recipe.name: recipe
-    for recipe in (DefaultRecipe(), EncoderRecipe(), PaperRecipe(), LaMPRecipe(), RefinerRecipe())
-}
+_ALL: list[Recipe[Any]] = [
+    DefaultRecipe(),
+    ShortlistRecipe(),
+    EncoderRecipe(),
+    PaperRecipe(),
+    LaMPRecipe(),
+    RefinerRecipe(),
+    ShortlistRefinerRecipe(),
+]
+RECIPES = {recipe.name: recipe for recipe in _ALL}
 
 
 def rgmp_recipe(name: str, encoder: nn.Module | None) -> Recipe[Any]:

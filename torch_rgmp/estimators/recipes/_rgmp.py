@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from scipy import sparse
 from torch import nn
 
 from torch_rgmp.decisions import Constraints
@@ -68,7 +69,10 @@ class RGMPRecipe(Recipe[Spec]):
             if percentiles is None and top_k is None:
                 top_k = self.top_k
             y = job.data.graph_labels()
-            graph = LabelGraph.from_labels(y, percentiles, top_k=top_k, label_names=names)
+            if percentiles is None and top_k is not None:
+                graph = self.strongest(y, top_k, names)
+            else:
+                graph = LabelGraph.from_labels(y, percentiles, top_k=top_k, label_names=names)
 
         relations = params["relations"] or ()
         if isinstance(relations, Relation):
@@ -77,3 +81,7 @@ class RGMPRecipe(Recipe[Spec]):
         if params["respect_relations"] or params.get("coherent"):
             Constraints(graph)  # refuses contradictions before training
         return graph
+
+    def strongest(self, y: sparse.csr_array, top_k: int, names: list[str]) -> LabelGraph:
+        """The graph of each label's `top_k` strongest pairs."""
+        return LabelGraph.from_labels(y, top_k=top_k, label_names=names)

@@ -26,7 +26,8 @@ FORMAT = "torch_rgmp"
 FORMAT_VERSION = CURRENT_VERSION
 
 _EDGES = ("edge_index", "edge_type", "edge_phi")
-_GRAPH_FIELDS = ("label_names", "relation_names", "activations", "constraints")
+_RELATION_FIELDS = ("relation_names", "activations", "constraints")
+_GRAPH_FIELDS = ("label_names", *_RELATION_FIELDS)
 # These describe one machine or hold code, so they are not stored.
 _UNSTORED = ("encoder", "estimator", "device", "checkpoint")
 
@@ -58,7 +59,7 @@ class FittedModel:
     metadata: dict[str, Any]
 
 
-def _plain(value: object) -> object:
+def _in_json_types(value: object) -> object:
     if isinstance(value, Relation):
         return asdict(value)
     if isinstance(value, Mapping):
@@ -73,10 +74,11 @@ def _plain(value: object) -> object:
 
 
 def _checksum(tensors: dict[str, Tensor], header: str) -> str:
-    value = zlib.crc32(header.encode())
+    checksum = zlib.crc32(header.encode())
     for name in sorted(tensors):
-        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
-    return str(value)
+        as_bytes = tensors[name].reshape(-1).view(torch.uint8).numpy()
+        checksum = zlib.crc32(as_bytes.data, checksum)
+    return str(checksum)
 
 
 def _tensors(fitted: FittedModel) -> dict[str, Tensor]:
@@ -129,7 +131,7 @@ def save(path: FilePath, estimator: str, params: Mapping[str, Any], fitted: Fitt
         "held_out": fitted.held_out,
         "packed": changed,
     }
-    header = json.dumps(contents, default=_plain)
+    header = json.dumps(contents, default=_in_json_types)
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -137,6 +139,10 @@ def save(path: FilePath, estimator: str, params: Mapping[str, Any], fitted: Fitt
         "contents": header,
         "crc32": _checksum(tensors, header),
     }
+    _write(path, tensors, metadata)
+
+
+def _write(path: FilePath, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
     with atomic_path(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # the user's umask, which safetensors does not follow
@@ -174,7 +180,8 @@ def read(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def stored_graph(contents: dict[str, Any], tensors: dict[str, Tensor]) -> LabelGraph:
     """The model's graph."""
     graph = LabelGraph(*(tensors[f"graph.{name}"] for name in _EDGES), **contents["graph"])
-    graph.cuts = contents["cuts"] and tuple(contents["cuts"])
+    cuts = contents["cuts"]
+    graph.cuts = None if cuts is None else tuple(cuts)
     return graph
 
 
@@ -191,7 +198,7 @@ def stored_params(contents: dict[str, Any], graph: LabelGraph) -> dict[str, Any]
     count = contents["given_relations"]
     if count is not None:
         given = graph.edge_subgraph(graph.edge_type < count)
-        for name in _GRAPH_FIELDS[1:]:
+        for name in _RELATION_FIELDS:
             given[name] = graph[name][:count]
         params["graph"] = given
     return params

@@ -1,0 +1,47 @@
+"""Choosing and merging lists of labels. A list is a row of `[B, K]`, best first; -1 pads."""
+
+import numpy as np
+from scipy import sparse
+
+from torch_rgmp._utils.sparse_rows import rows_of_values
+
+
+def best_stored(scores: sparse.csr_array, k: int) -> np.ndarray:
+    """`[B, k]`: the columns of each row's highest stored scores."""
+    row = rows_of_values(scores)
+    contenders = np.flatnonzero(scores.data >= _kth_highest(scores, k)[row])
+    row = row[contenders]
+    columns = scores.indices[contenders]
+    # Among equal scores the lower label wins. Otherwise a row's list would depend on its batch.
+    order = np.lexsort((columns, -scores.data[contenders], row))
+    rank = np.arange(len(row)) - np.searchsorted(row, row)
+    is_kept = rank < k
+    best = np.full((scores.shape[0], k), -1)
+    best[row[is_kept], rank[is_kept]] = columns[order[is_kept]]
+    return best
+
+
+def _kth_highest(scores: sparse.csr_array, k: int) -> np.ndarray:
+    """`[B]`; -inf for a row that stores fewer."""
+    lengths = np.diff(scores.indptr)
+    is_filled = np.arange(lengths.max(initial=k)) < lengths[:, None]
+    values = np.full(is_filled.shape, -np.inf, np.result_type(scores.dtype, np.float32))
+    values[is_filled] = scores.data
+    values.partition(-k, axis=1)
+    return values[:, -k]
+
+
+def merged(lists: list[np.ndarray], k: int) -> np.ndarray:
+    """`[B, k]`: the first different labels of the `lists`, which are read one after another."""
+    labels = np.hstack([*lists, np.full((len(lists[0]), k), -1)])
+    order = np.argsort(labels, axis=1, kind="stable")
+    ascending = np.take_along_axis(labels, order, 1)
+    ascending[:, 1:][ascending[:, 1:] == ascending[:, :-1]] = -1
+    np.put_along_axis(labels, order, ascending, 1)
+    padding_last = np.argsort(labels < 0, axis=1, kind="stable")
+    return np.take_along_axis(labels, padding_last[:, :k], 1)
+
+
+def in_turns(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[B, 2 K]`: one label of each list, then the next of each."""
+    return np.stack([first, second], axis=2).reshape(len(first), -1)
