@@ -66,7 +66,7 @@ def test_texts_and_tags_and_rows_that_do_not_fill_the_folds():
     ("shape", "options", "message"),
     [
         ((5, 2), {}, "at least 20 rows"),
-        ((30, 5001), {}, "at most 5,000 labels"),
+        ((30, 250_001), {}, "at most 250,000"),
         ((30, 2), {"limit": 0}, "limit must"),
         ((30, 2), {"estimator": RGMPClassifier.paper()}, "only the default recipe"),
     ],

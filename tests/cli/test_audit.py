@@ -11,7 +11,7 @@ def test_the_sheet_leads_with_the_forgotten_tags_and_shows_their_rows(rgmp):
     options = ["--labels", "topics", "--limit", 20, "--max-epochs", 12, "-o", "suspects.xlsx"]
     assert rgmp("audit", "train.csv", *options).status == 0
     sheet = pd.read_excel("suspects.xlsx", dtype={"id": str})
-    assert list(sheet) == ["id", "text", "label", "issue", "score", "because", "tags"]
+    assert list(sheet) == ["id", "text", "label", "issue", "score", "because", "tags", "accept"]
     assert len(sheet) == 20
     found = sheet.query("label == 'grain' and issue == 'missing'")[:3].sort_values("id")
     expected = table.loc[changed, ["id", "text", "topics"]]

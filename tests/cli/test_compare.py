@@ -15,10 +15,10 @@ def test_each_fold_trains_its_experts_once_without_its_test_rows(rgmp, folder, m
         clf.ids = set(X["id"])
         return fit(clf, X, *args, **options)
 
-    def predicted(clf, X):
+    def predicted(clf, X, **options):
         assert not clf.ids & set(X["id"])
         tested.append((clf.graph_.num_edges > 0, len(X)))
-        return predict(clf, X)
+        return predict(clf, X, **options)
 
     monkeypatch.setattr(RGMPClassifier, "fit", fitted)
     monkeypatch.setattr(RGMPClassifier, "predict_proba", predicted)

@@ -6,7 +6,7 @@ import pytest
 
 from torch_rgmp import LaMPClassifier, RGMPClassifier, load
 from torch_rgmp.features import TableEncoder
-from torch_rgmp.io import _table_labels
+from torch_rgmp.io import _tag_columns
 from torch_rgmp.training.loop import Trainer
 
 
@@ -65,7 +65,7 @@ def test_the_file_is_opened_and_understood_once(fit, folder, monkeypatch):
 
     count(Path, "open")
     count(TableEncoder, "fit")
-    count(_table_labels.TagColumns, "convert")
+    count(_tag_columns.TagColumns, "convert")
     assert fit().status == 0
     assert calls.count(("open", folder / "small.csv")) == 1
     assert [name for name, _ in calls if name != "open"] == ["convert", "fit"]
@@ -93,7 +93,7 @@ def test_weights_and_validation_rows(fit, given, frame, folder):
     with pytest.raises(Stop):
         fit("--sample-weight", "W", "--validation", folder / "small.csv", data="a.csv")
     assert given["weight"].tolist() == list(range(len(frame))) and "w" not in given["X"]
-    assert len(given["X_val"]) == len(given["y_val"]) == 45
+    assert len(given["X_val"]) == given["y_val"].shape[0] == 45
 
 
 def test_a_bad_weight_is_located(fit, frame, untrained):

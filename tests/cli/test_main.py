@@ -8,7 +8,7 @@ import pytest
 import torch_rgmp
 from torch_rgmp import metrics
 from torch_rgmp._utils.messages import argument, option, spelled_as
-from torch_rgmp.cli import _options, graph
+from torch_rgmp.cli import _arguments, graph
 
 ENV = os.environ | {"PYTHONPATH": str(Path(torch_rgmp.__file__).parents[1])}
 
@@ -28,7 +28,7 @@ assert not {"torch", "pandas", "sklearn", "numpy"} & set(sys.modules)
 
 
 def test_the_listed_metrics_are_the_librarys():
-    assert _options.METRICS == metrics.METRICS
+    assert _arguments.METRICS == metrics.METRICS
 
 
 @pytest.mark.parametrize(

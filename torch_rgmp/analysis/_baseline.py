@@ -1,8 +1,9 @@
-"""The baseline of `compare`."""
+"""The linear model that `compare` tests a classifier against."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -20,6 +21,22 @@ _FIRST_C_FOR_WORDS = 16
 _FIRST_C = 0.25
 _STEP = 4.0  # by which the search multiplies or divides C
 _MOST_STEPS = 5
+
+
+class _Trial(NamedTuple):
+    """The held-out score of one penalty, and the decision rules that suit it."""
+
+    score: float
+    rules: DecisionRules
+
+
+def _climb(score: Callable[[int], float]) -> int:
+    """The number of steps, up from 0 or else down, after which the score stops rising."""
+    best = 0
+    for step in (1, -1):
+        while abs(best + step) <= _MOST_STEPS and score(best + step) > score(best):
+            best += step
+    return best
 
 
 class LinearBaseline:
@@ -46,29 +63,29 @@ class LinearBaseline:
         self._seed = rival.random_state
         if self._features.as_given:  # the rival has the user's own encoder
             self._features = Features.fit(X, None, own_encoder=False)
+        together = row_groups(X, y, groups, self._features)
         matrix = self._features.transform(X, "the baseline")
         rows = np.arange(y.shape[0])
         self._scaler = FeatureScaler.fit(matrix, rows)
         X = self._scaler.scaled_rows(matrix, rows)
         weight = np.ones(len(rows)) if weight is None else weight / weight.mean()
-        together = row_groups(matrix, groups, len(rows))
-        numbers = rows if together is None else together
-        fold = np.random.default_rng(self._seed).permutation(numbers.max() + 1)[numbers] % _FOLDS
+        sets = rows if together is None else together
+        place_of_set = np.random.default_rng(self._seed).permutation(sets.max() + 1)
+        fold_of_row = place_of_set[sets] % _FOLDS
 
         @cache
-        def trial(steps: int) -> tuple[float, DecisionRules]:
+        def trial(steps: int) -> _Trial:
             proba = np.empty(y.shape, np.float32)
-            for held in (fold == index for index in range(_FOLDS)):
-                self._fit(X[~held], y[~held], weight[~held], steps)
-                proba[held] = self._proba(X[held])
+            for fold in range(_FOLDS):
+                is_held = fold_of_row == fold
+                self._fit(X[~is_held], y[~is_held], weight[~is_held], steps)
+                proba[is_held] = self._proba(X[is_held])
             rules = DecisionRules.fit(y, proba, decision=rival.decision_)
-            return getattr(scores, rival.metric)(y, rules.decide(proba, rival.metric)), rules
+            measure = getattr(scores, rival.metric)
+            return _Trial(measure(y, rules.decide(proba, rival.metric)), rules)
 
-        best = 0
-        for way in (1, -1):
-            while abs(best + way) <= _MOST_STEPS and trial(best + way)[0] > trial(best)[0]:
-                best += way
-        self._rules = trial(best)[1]
+        best = _climb(lambda steps: trial(steps).score)
+        self._rules = trial(best).rules
         self._fit(X, y, weight, best)
 
     def predict_proba(self, X: Rows) -> np.ndarray:
@@ -84,11 +101,13 @@ class LinearBaseline:
         return special.expit(X @ self._slopes + self._bias)
 
     def _fit(self, X: Any, y: sparse.csr_array, weight: np.ndarray, steps: int) -> None:
+        """Fit every label, with `C` this many `steps` from its first value."""
         if self._scaler.words:
             model = LogisticRegression(
                 C=_FIRST_C_FOR_WORDS, solver="liblinear", dual=True, tol=1e-2
             )
-            X = sparse.csr_array((X.data, X.indices.astype("i"), X.indptr.astype("i")), X.shape)
+            parts = (X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32))
+            X = sparse.csr_array(parts, X.shape)  # liblinear takes no wider indices
         else:
             model = LogisticRegression(C=_FIRST_C)
         model.set_params(C=model.C * _STEP**steps, max_iter=300, random_state=self._seed)

@@ -4,7 +4,7 @@ import sys
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +17,14 @@ from sklearn.utils import _safe_indexing, check_consistent_length
 from torch_rgmp._utils.checks import check_count
 from torch_rgmp._utils.frames import as_pandas
 from torch_rgmp._utils.labels import from_tensor
+from torch_rgmp._utils.memory import check_fits
 from torch_rgmp._utils.messages import CellWarning, option
-from torch_rgmp._utils.typing import Labels, Numbers, Rows
+from torch_rgmp._utils.typing import Labels, Matrix, Numbers, Rows
 from torch_rgmp.analysis._baseline import LinearBaseline
-from torch_rgmp.analysis._comparison import Comparison, Estimates
-from torch_rgmp.analysis._intervals import estimate, replicates
+from torch_rgmp.analysis._comparison import Comparison
+from torch_rgmp.analysis._intervals import Decisions, paired_estimates
 from torch_rgmp.estimators import LaMPClassifier, RGMPClassifier
+from torch_rgmp.estimators.base import MultiLabelClassifier
 from torch_rgmp.estimators.preparation import named_labels
 from torch_rgmp.features import Features, TableEncoder, row_groups
 from torch_rgmp.graph import LabelGraph
@@ -31,8 +33,8 @@ from torch_rgmp.metrics import METRICS
 Comparable = RGMPClassifier | LaMPClassifier
 
 _LEAST_FOLD_ROWS = 5  # so that the baseline's inner folds are never empty
+_BASELINE_BYTES = 24  # for each cell, while its rules are chosen
 _MODELS = ("linear", "no_graph", "graph")
-_RIVALS = ("no_graph", "linear")
 
 
 def compare(
@@ -75,6 +77,11 @@ def compare(
     if isinstance(clf.graph, str) and clf.graph == "el":
         raise ValueError(f"{option('graph', 'el')} has no edges, which leaves nothing to compare")
     examples = _checked(clf, X, y, sample_weight, label_names, folds)
+    check_fits(
+        _BASELINE_BYTES * examples.y.shape[0] * examples.y.shape[1],
+        "the linear baseline, which scores every label of every row,",
+        "compare on fewer rows or labels",
+    )
     if isinstance(examples.X, pd.DataFrame):  # so that every fold reads a column alike
         clf.set_params(column_types=TableEncoder(clf.column_types).fit(examples.X).fixed_types())
     numbers = _group_numbers(clf, examples, groups)
@@ -82,20 +89,8 @@ def compare(
         examples = replace(examples, groups=numbers)
 
     order, fold_of_row = _folds(numbers, folds, clf)
-    decided = defaultdict(list)
-    for fold in range(folds):
-        _say(clf, f"fold {fold + 1} of {folds}")
-        tested = order[fold_of_row[order] == fold]
-        training = examples.take(np.setdiff1d(order, tested))
-        # A level that one fold lacks is no fault of the data.
-        with warnings.catch_warnings(action="ignore", category=CellWarning):
-            for name, model in _fitted(clf, training):
-                proba = model.predict_proba(_safe_indexing(examples.X, tested))
-                for metric in METRICS:
-                    decisions = model.decide(proba, metric=metric)
-                    decided[name, metric].append(sparse.csr_array(decisions))
-
-    scores, gains = _estimates(examples.y[order], decided)
+    decided = _cross_validate(clf, examples, order, fold_of_row, folds)
+    scores, gains = paired_estimates(examples.y[order], decided, "graph")
     return Comparison(len(order), folds, clf.metric, scores, gains)
 
 
@@ -114,6 +109,13 @@ class _Examples:
         groups = None if self.groups is None else self.groups[rows]
         X = _safe_indexing(self.X, rows)
         return _Examples(X, self.y[rows], self.label_names, weight, groups)
+
+
+def _proba(model: Any, X: Any) -> Matrix:
+    """Sparse, if the model has a shortlist."""
+    if isinstance(model, MultiLabelClassifier):
+        return model.predict_proba(X, sparse=None)
+    return model.predict_proba(X)
 
 
 def _has_encoder(clf: Comparable) -> bool:
@@ -145,11 +147,8 @@ def _checked(
 
 def _group_numbers(clf: Comparable, examples: _Examples, groups: Numbers | None) -> np.ndarray:
     """A number from 0 for each row, shared with its copies and its group."""
-    matrix = None
-    if not _has_encoder(clf):
-        features = Features.fit(examples.X, clf.column_types, own_encoder=False)
-        matrix = features.transform(examples.X, "compare")
-    numbers = row_groups(matrix, groups, examples.y.shape[0])
+    features = Features.fit(examples.X, clf.column_types, _has_encoder(clf))
+    numbers = row_groups(examples.X, examples.y, groups, features)
     return np.arange(examples.y.shape[0]) if numbers is None else numbers
 
 
@@ -163,16 +162,37 @@ def _folds(groups: np.ndarray, folds: int, clf: Comparable) -> tuple[np.ndarray,
     return np.argsort(places, kind="stable"), places * folds // count
 
 
+def _cross_validate(
+    clf: Comparable, examples: _Examples, order: np.ndarray, fold_of_row: np.ndarray, folds: int
+) -> dict[str, Decisions]:
+    """Each model's held-out decisions. The folds follow one another in `order`, and so do these."""
+    decided = defaultdict(list)
+    for fold in range(folds):
+        _say(clf, f"fold {fold + 1} of {folds}")
+        tested = order[fold_of_row[order] == fold]
+        training = examples.take(np.setdiff1d(order, tested))
+        # A level that one fold lacks is no fault of the data.
+        with warnings.catch_warnings(action="ignore", category=CellWarning):
+            for name, model in _fitted(clf, training):
+                proba = _proba(model, _safe_indexing(examples.X, tested))
+                for metric in METRICS:
+                    decisions = model.decide(proba, metric=metric)
+                    decided[name, metric].append(sparse.csr_array(decisions))
+
+    return {
+        name: {metric: sparse.vstack(decided[name, metric], format="csr") for metric in METRICS}
+        for name in _MODELS
+    }
+
+
 def _fitted(
     clf: Comparable, examples: _Examples
 ) -> Iterator[tuple[str, Comparable | LinearBaseline]]:
     # Experts do not depend on the graph, so the second fit takes them from the first one's
     # checkpoint. Under a time limit, resuming would give it more training.
     with tempfile.TemporaryDirectory() as folder:
-        for name, model in (
-            ("graph", clone(clf)),
-            ("no_graph", _edgeless(clf, examples.label_names)),
-        ):
+        models = {"graph": clone(clf), "no_graph": _edgeless(clf, examples.label_names)}
+        for name, model in models.items():
             _say(clf, f"  {name.replace('_', ' ')}")
             model.set_params(checkpoint=folder if clf.max_time is None else None, verbose=False)
             model.fit(
@@ -186,22 +206,6 @@ def _fitted(
             model.clear_checkpoint(keep_experts=True)
     _say(clf, "  linear")
     yield "linear", LinearBaseline(model, examples.X, examples.y, examples.weight, examples.groups)
-
-
-def _estimates(
-    y: sparse.csr_array, decided: Mapping[tuple[str, str], list[sparse.csr_array]]
-) -> tuple[Estimates, Estimates]:
-    """The scores and the gains, from each model's decisions for each metric, fold by fold."""
-    scores: Estimates = {name: {} for name in _MODELS}
-    gains: Estimates = {f"graph_minus_{name}": {} for name in _RIVALS}
-    for metric in METRICS:
-        values = {}
-        for name in _MODELS:
-            values[name] = replicates(metric, y, sparse.vstack(decided[name, metric], format="csr"))
-            scores[name][metric] = estimate(values[name], 0)
-        for name in _RIVALS:
-            gains[f"graph_minus_{name}"][metric] = estimate(values["graph"] - values[name], -1)
-    return scores, gains
 
 
 def _edgeless(clf: Comparable, names: list[str]) -> Comparable:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
-Estimates = dict[str, dict[str, dict[str, float]]]
+from torch_rgmp.analysis._intervals import Estimates
+from torch_rgmp.analysis._report import Findings, table
 
 _TITLES = {
     "linear": "linear",
@@ -13,17 +12,16 @@ _TITLES = {
     "graph_minus_no_graph": "gain over no graph",
     "graph_minus_linear": "gain over linear",
 }
-# What a gain says if it is above 0, below 0, and not clearly either.
 _FINDINGS = {
-    "graph_minus_no_graph": (
-        "The graph helps",
-        "The graph hurts",
-        "The graph makes no clear difference",
+    "graph_minus_no_graph": Findings(
+        better="The graph helps",
+        worse="The graph hurts",
+        unclear="The graph makes no clear difference",
     ),
-    "graph_minus_linear": (
-        "The model beats the linear baseline",
-        "The linear baseline is better, and simpler",
-        "The model is not clearly better than the linear baseline, which is simpler",
+    "graph_minus_linear": Findings(
+        better="The model beats the linear baseline",
+        worse="The linear baseline is better, and simpler",
+        unclear="The model is not clearly better than the linear baseline, which is simpler",
     ),
 }
 
@@ -49,27 +47,16 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """A line on whether the graph pays, and one on whether the model does."""
-        lines = []
-        for name, (better, worse, unclear) in _FINDINGS.items():
-            gain = self.gains[name][self.metric]
-            if gain["low"] > 0:
-                finding = better
-            elif gain["high"] < 0:
-                finding = worse
-            else:
-                finding = unclear
-            lines.append(f"{finding}: {self.metric} {_shown(gain, '+')}.")
-        return "\n".join(lines)
+        return "\n".join(
+            findings.about(self.gains[name][self.metric], self.metric)
+            for name, findings in _FINDINGS.items()
+        )
 
     def __str__(self) -> str:
-        head = f"{self.rows:,} rows, {self.folds} folds, 95% intervals"
-        return "\n\n".join([head, _table(self.scores, ""), _table(self.gains, "+"), self.verdict])
-
-
-def _shown(estimate: dict[str, float], sign: str) -> str:
-    return "{value:{0}.4f} [{low:{0}.4f}, {high:{0}.4f}]".format(sign, **estimate)
-
-
-def _table(estimates: Estimates, sign: str) -> str:
-    table = pd.DataFrame(estimates).map(_shown, sign=sign)
-    return table.rename(columns=_TITLES).rename_axis(columns="metric").to_string()
+        parts = [
+            f"{self.rows:,} rows, {self.folds} folds, 95% intervals",
+            table(self.scores, _TITLES),
+            table(self.gains, _TITLES, signed=True),
+            self.verdict,
+        ]
+        return "\n\n".join(parts)

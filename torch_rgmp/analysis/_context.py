@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_PRIOR_ROWS = 2  # at the label's own rate, added to the rows that have a tag
+from torch_rgmp.analysis._suspects import PRIOR_ROWS
+
 _ABSENCES = 8  # for each label, the tags whose absence is watched
 _ERROR_RIDGE = 5.0  # of the regressions on the other labels' errors
 _VALUE_RIDGE = 10.0  # and of those on their values
@@ -48,8 +49,10 @@ class Context:
         self.odds = self.share.logit().fill_diagonal_(-_SCORE_LIMIT)
 
     def _compared(self, hits: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        share = (hits + _PRIOR_ROWS * self.rate) / (rows + _PRIOR_ROWS)
-        return share, ((hits + 1) / (rows * self.rate + 1)).log().fill_diagonal_(0)
+        """The share and the lift of a label that `hits` of so many `rows` have."""
+        share = (hits + PRIOR_ROWS * self.rate) / (rows + PRIOR_ROWS)
+        lift = ((hits + 1) / (rows * self.rate + 1)).log()
+        return share, lift.fill_diagonal_(0)
 
     def evidence(self, y: Tensor, scores: Tensor) -> Tensor:
         """`[B, L, F]` from other rows' `y [B, L]` and their held-out `scores [B, L, C]`."""

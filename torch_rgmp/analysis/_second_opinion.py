@@ -1,6 +1,7 @@
 """Each cell's probability given its row's features and other tags, never its own value."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,13 +9,10 @@ from torch import Tensor, nn
 
 from torch_rgmp._utils.labels import row_chunks
 from torch_rgmp.analysis._context import LOGIT_SCALE, Context
+from torch_rgmp.analysis._suspects import MISSING, WRONG
 from torch_rgmp.training import TrainConfig, train
 from torch_rgmp.training.runtime import seeded
 
-#: The share of true tags that is assumed to be left out.
-MISSING = 0.1
-#: The share of given tags that is assumed to be wrong.
-WRONG = 0.05
 _FOLDS = 5
 _CELLS = 150_000  # to learn from; the unlikely absent ones are sampled thinly
 _LEAST_INTEREST = 0.01  # a cell is drawn by its value plus its probability plus this
@@ -30,6 +28,14 @@ _TRAINING = TrainConfig(
     device="cpu",
     verbose=False,
 )
+
+
+class _Sample(NamedTuple):
+    """The cells that were drawn from one fold."""
+
+    evidence: Tensor  # [N, F]
+    y: Tensor  # [N]
+    chance: Tensor  # [N], of being drawn
 
 
 class _Judge(nn.Module):
@@ -72,24 +78,35 @@ def cell_logits(y: Tensor, scores: Tensor, groups: Tensor, seed: int) -> Tensor:
     folds = [fold_of_row == index for index in fold_of_row.unique()]
     interest = (y + proba + _LEAST_INTEREST).nan_to_num()
     chance = (interest * _CELLS / interest.sum()).clamp(max=1)
-    drawn = torch.from_numpy(np.random.default_rng(seed).random(y.shape, np.float32)) < chance
+    tickets = np.random.default_rng(seed).random(y.shape, np.float32)
+    drawn = torch.from_numpy(tickets) < chance
     evidence = [_evidence(y, scores, proba, fold) for fold in folds]
+
+    samples = []
+    for fold, of_fold in zip(folds, evidence, strict=True):
+        cells = drawn[fold]
+        samples.append(_Sample(of_fold[cells], y[fold][cells], chance[fold][cells]))
 
     logits = torch.empty_like(y)
     for index, fold in enumerate(folds):
-        others = [other for other in range(len(folds)) if other != index]
-        X = torch.cat([evidence[other][drawn[folds[other]]] for other in others]).float()
-        true = torch.cat([y[folds[other]][drawn[folds[other]]] for other in others])
-        chances = torch.cat([chance[folds[other]][drawn[folds[other]]] for other in others])
-        with seeded(seed, torch.device("cpu")):
-            judge = _Judge(X.size(1), scores.size(-1), y.nanmean())
-        epochs = np.clip(round(_STEPS * _TRAINING.batch_size / max(1, len(X))), 1, _MAX_EPOCHS)
-        config = replace(_TRAINING, max_epochs=int(epochs), seed=seed)
-        train(judge, X, true[:, None], config=config, sample_weight=1 / chances)
+        others = samples[:index] + samples[index + 1 :]
+        judge = _trained_judge(others, scores.size(-1), y.nanmean(), seed)
         with torch.no_grad():
             found = [judge.deserved(rows.float())[..., 0] for rows in evidence[index].split(64)]
         logits[fold] = torch.cat(found)
     return logits
+
+
+def _trained_judge(samples: list[_Sample], num_scores: int, rate: Tensor, seed: int) -> _Judge:
+    X = torch.cat([sample.evidence for sample in samples]).float()
+    y = torch.cat([sample.y for sample in samples])
+    chance = torch.cat([sample.chance for sample in samples])
+    with seeded(seed, torch.device("cpu")):
+        judge = _Judge(X.size(1), num_scores, rate)
+    epochs = np.clip(round(_STEPS * _TRAINING.batch_size / max(1, len(X))), 1, _MAX_EPOCHS)
+    config = replace(_TRAINING, max_epochs=int(epochs), seed=seed)
+    train(judge, X, y[:, None], config=config, sample_weight=1 / chance)
+    return judge
 
 
 def _evidence(y: Tensor, scores: Tensor, proba: Tensor, fold: Tensor) -> Tensor:

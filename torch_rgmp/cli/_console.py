@@ -18,7 +18,8 @@ class Console:
     """
 
     def __init__(self, *, quiet: bool = False) -> None:
-        self.quiet, self.rank = quiet, 0
+        self.quiet = quiet
+        self.rank = 0
         self._warned: set[str] = set()
         self._tally: dict[str, CellWarning] | None = None
 
@@ -49,9 +50,13 @@ class Console:
     def warn(self, warning: Warning | str) -> None:
         """Report something skipped or assumed, once."""
         if isinstance(warning, CellWarning) and self._tally is not None:
-            if (first := self._tally.setdefault(warning.column, warning)) is not warning:
-                first.add(warning)
-        elif (text := _one_line(str(warning))) not in self._warned and not self.rank:
+            if warning.column in self._tally:
+                self._tally[warning.column].add(warning)
+            else:
+                self._tally[warning.column] = warning
+            return
+        text = _one_line(str(warning))
+        if text not in self._warned and not self.rank:
             self._warned.add(text)
             print(f"rgmp: warning: {text}", file=sys.stderr, flush=True)
 

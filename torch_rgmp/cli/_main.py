@@ -15,7 +15,9 @@ from torch_rgmp.cli._console import Console
 _COMMANDS = (fit, predict, evaluate, explain, graph, compare, refine, audit)
 _MISTAKES = (ValueError, OSError, ImportError, FloatingPointError, MemoryError)
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_INTERRUPTED, _BROKEN_PIPE = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+# What a shell reports for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,19 +31,33 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         name = command.__name__.rpartition(".")[2]
-        own = commands.add_parser(
+        subparser = commands.add_parser(
             name, help=command.SUMMARY, description=command.SUMMARY, allow_abbrev=False
         )
-        command.add_arguments(own)
-        own.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-        own.add_argument("--traceback", action="store_true", help="show where an error arose")
-        flags = {a.dest: _long_flag(a) for a in own._actions if a.option_strings}
-        own.set_defaults(run=command.run, flags=flags)
+        command.add_arguments(subparser)
+        subparser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        subparser.add_argument("--traceback", action="store_true", help="show where an error arose")
+        subparser.set_defaults(run=command.run, flags=_long_flags(subparser))
     return parser
 
 
-def _long_flag(action: argparse.Action) -> str:
-    return next(flag for flag in action.option_strings if flag.startswith("--"))
+def _long_flags(parser: argparse.ArgumentParser) -> dict[str, str]:
+    """The flag of each option, by the keyword that it is stored under."""
+    return {
+        action.dest: next(flag for flag in action.option_strings if flag.startswith("--"))
+        for action in parser._actions
+        if action.option_strings
+    }
+
+
+def _flags_in_messages(args: argparse.Namespace) -> dict[str, str]:
+    """How the library's messages are to name each of its arguments."""
+    flags = dict(args.flags)
+    if "validation" in flags:
+        flags["X_val"] = flags["validation"]
+    if getattr(args, "known", None):  # the reader takes a column of known tags as its labels
+        flags["labels"] = "--known"
+    return flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,14 +74,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    flags = dict(args.flags)
-    if "validation" in flags:
-        flags["X_val"] = flags["validation"]
-    if getattr(args, "known", None):  # the reader takes a column of known tags as its labels
-        flags["labels"] = "--known"
     console = Console(quiet=args.quiet)
     try:
-        with console.attached(), spelled_as(flags):
+        with console.attached(), spelled_as(_flags_in_messages(args)):
             args.run(args, console)
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -75,8 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_stdout()
         return _BROKEN_PIPE
     except Exception as error:
-        expected = isinstance(error, _MISTAKES) or type(error).__name__ == "OutOfMemoryError"
-        if args.traceback or not expected:
+        is_out_of_memory = type(error).__name__ == "OutOfMemoryError"  # torch's, not imported here
+        if args.traceback or not (isinstance(error, _MISTAKES) or is_out_of_memory):
             raise
         if isinstance(error, OSError) and error.errno in _FULL and _stdout_failed(error):
             error.filename = "standard output"

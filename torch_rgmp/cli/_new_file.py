@@ -1,4 +1,4 @@
-"""Reading a further file in the way that a model's training file was read."""
+"""Reading further files in the way that a model's training file was read."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -13,10 +13,10 @@ from scipy import sparse
 from torch_rgmp._utils.labels import tags_of, warn_of_unseen
 from torch_rgmp._utils.messages import listing
 from torch_rgmp._utils.names import are_numbered
-from torch_rgmp._utils.typing import Labels, Matrix, Rows
+from torch_rgmp._utils.typing import Matrix
 from torch_rgmp.cli._options import FILE_OPTIONS, REMEMBERED_OPTIONS, given
-from torch_rgmp.features import ROW_NUMBERS, Features
-from torch_rgmp.io import Dataset, ReadError, read, read_batches
+from torch_rgmp.features import ROW_NUMBERS, Features, FileLayout
+from torch_rgmp.io import Dataset, ReadError, moved_labels, read, read_batches
 
 
 @contextmanager
@@ -31,98 +31,134 @@ def about(path: str) -> Iterator[None]:
 
 
 class Batch(NamedTuple):
-    """Some rows: what the model takes, their known labels, and all columns as they were read."""
+    """Some rows to tag.
+
+    Attributes:
+        X: As the model takes them.
+        known: The model's tags that each row is known to have.
+        data: As they were read.
+    """
 
     X: pd.DataFrame | Matrix
-    known: np.ndarray | None
+    known: list[set[str]] | None
     data: Dataset
 
-    def unseen_tags(self) -> list[list[str]]:
+    def unseen_tags(self, num_labels: int) -> list[list[str]]:
         """Each row's known tags that are not among the model's labels."""
         if self.known is None or self.data.y is None:
             return [[] for _ in range(len(self.data))]
-        labels = self.known.shape[1]
-        return tags_of(self.data.y[:, labels:], self.data.label_names[labels:])
+        return tags_of(self.data.y[:, num_labels:], self.data.label_names[num_labels:])
+
+
+class LabelledRows(NamedTuple):
+    """Rows to score a model on.
+
+    Attributes:
+        X: As the model takes them.
+        y: A column for each of the model's labels, and then one for each of `unseen`.
+        unseen: The rows' tags that the model lacks.
+        data: As they were read.
+    """
+
+    X: pd.DataFrame | Matrix
+    y: sparse.csr_array
+    unseen: list[str]
+    data: Dataset
 
 
 class NewFile:
-    """A file for a model with these features and labels. `args` override what it remembers.
+    """One file, or several to join, for a model with these features and labels.
 
-    Its methods that read labelled rows also join those of the files in `more`.
+    Attributes:
+        path: The first file, which messages name.
+        label_names: The model's labels.
+        layout: What the model remembers of its training file, unless `args` say otherwise.
     """
 
     def __init__(
         self,
-        path: str,
+        paths: Sequence[str],
         features: Features,
         label_names: list[str],
         args: argparse.Namespace,
-        more: Sequence[str] = (),
     ) -> None:
-        self.path, self.label_names, self._more = path, label_names, more
-        self.layout = replace(features.file, **given(args, REMEMBERED_OPTIONS))
+        self._paths = paths
+        self.path = paths[0]
+        self.label_names = label_names
+        self.layout = _overridden(features.file, args)
         self._features = replace(features, file=self.layout)
         self._options = self._features.read_options() | given(args, (*FILE_OPTIONS, "keep"))
         self._options["text_columns"] += getattr(args, "id", None) or ()
 
     def batches(self, size: int, known_column: str | None) -> Iterator[Batch]:
-        """The rows, with the tags that a column of them lists."""
+        """The rows of the first file, with the tags that a column of them lists."""
         options = self._options | {
             "label_names": self.label_names if known_column else None,
+            "new_tags": True,
             "untagged_rows": "keep",  # every row gets an answer
             "empty_labels": "missing",  # only the tags that are present count as known
         }
-        for data in read_batches(
-            self.path, known_column, batch_size=size, new_tags=True, **options
-        ):
-            known, labels = None, len(self.label_names)
-            if known_column is not None:
-                if not isinstance(data.X, pd.DataFrame):
-                    raise ValueError("--known names a column of tags, which only a table has")
-                known = np.where(sparse.csr_array(data.y)[:, :labels].toarray() == 1, 1.0, np.nan)
-                if unseen := data.label_names[labels:]:
-                    warn_of_unseen(unseen)
+        for data in read_batches(self.path, known_column, batch_size=size, **options):
+            known = None if known_column is None else self._known(data)
             yield Batch(self._rows(data), known, data)
 
-    def to_score(self) -> tuple[Rows, Labels, Dataset]:
+    def to_score(self, **options: Any) -> LabelledRows:
         """`labelled`, for rows that must have some of the model's tags to say anything of it."""
-        X, y, data = self.labelled()
-        counts = np.ravel(sparse.csr_array(data.y == 1).sum(0))
-        found = [name for name, count in zip(data.label_names, counts, strict=True) if count]
-        if not found:
+        rows = self.labelled(**options)
+        if (rows.y[:, : len(self.label_names)].data == 1).any():
+            return rows
+        if not rows.unseen:
             raise ReadError(f"{self.path}: its labels hold no tags; check --labels")
-        if set(found).isdisjoint(self.label_names):
-            raise ReadError(
-                f"{self.path}: none of the tags {listing(found)} is one of the model's, which are "
-                f"{listing(self.label_names)}; check --labels, --tag-separator and --tag-names"
-            )
-        return X, y, data
+        raise ReadError(
+            f"{self.path}: none of the tags {listing(rows.unseen)} is one of the model's, which "
+            f"are {listing(self.label_names)}; check --labels, --tag-separator and --tag-names"
+        )
 
-    def labelled(self, **options: str) -> tuple[Rows, Labels, Dataset]:
-        """`X`, `y`, and all columns as they were read, under further `options` of `read`.
-
-        If the file has tags that the model lacks, `y` is a list per row.
-        """
-        # The numbers of a matrix's labels are tags too.
+    def labelled(self, **options: Any) -> LabelledRows:
+        """The rows of all files with their labels, under further `options` of `read`."""
+        # The numbers of a matrix's labels are tags too, so the file may have further ones.
         is_open = self._features.table is None and are_numbered(self.label_names)
-        reading: dict[str, Any] = {"repeated_rows": self.layout.repeated_rows}
-        reading |= self._options | options
+        reading: dict[str, Any] = self._options | {
+            "label_names": None if is_open else self.label_names,
+            "new_tags": True,
+            "repeated_rows": self.layout.repeated_rows,
+            "column_types": self.column_types(),
+        }
         with about(self.path):
-            data = read(
-                [self.path, *self._more],
-                self.layout.labels,
-                label_names=None if is_open else self.label_names,
-                new_tags=True,
-                **reading,
-            )
+            data = read(self._paths, self.layout.labels, **reading | options)
             if data.y is None:
                 raise ValueError("no labels were found; name them with --labels")
             X = self._rows(data)
-        if data.label_names == self.label_names:
-            return X, data.y, data
-        return X, tags_of(data.y, data.label_names), data
+        present = np.unique(sparse.csr_array(data.y == 1).indices)
+        unseen = sorted({data.label_names[label] for label in present} - set(self.label_names))
+        y = moved_labels(data.y, data.label_names, [*self.label_names, *unseen])
+        return LabelledRows(X, y, unseen, data)
+
+    def column_types(self) -> dict[str, str]:
+        """The type that training gave each column."""
+        table = self._features.table
+        if table is None:
+            return {}
+        return {str(name): kind for name, kind in table.columns_.items()}
+
+    def _known(self, data: Dataset) -> list[set[str]]:
+        if not isinstance(data.X, pd.DataFrame):
+            raise ValueError("--known names a column of tags, which only a table has")
+        num_labels = len(self.label_names)
+        unseen = data.label_names[num_labels:]
+        if unseen:
+            warn_of_unseen(unseen)
+        return list(map(set, tags_of(sparse.csr_array(data.y)[:, :num_labels], self.label_names)))
 
     def _rows(self, data: Dataset) -> pd.DataFrame | Matrix:
-        if isinstance(data.X, pd.DataFrame):
+        if isinstance(data.X, pd.DataFrame):  # so that a message about a cell can name its row
             data = replace(data, X=data.X.set_axis(pd.Index(data.row_numbers, name=ROW_NUMBERS)))
         return self._features.select(data, self.label_names)
+
+
+def _overridden(layout: FileLayout, args: argparse.Namespace) -> FileLayout:
+    """`layout` under the options in `args`. Changes of tags are added to those that it has."""
+    options = given(args, REMEMBERED_OPTIONS)
+    options["rename_tags"] = layout.rename_tags | options.get("rename_tags", {})
+    options["drop_tags"] = [*layout.drop_tags, *options.get("drop_tags", ())]
+    return replace(layout, **options)

@@ -1,6 +1,5 @@
-"""Results: files that are checked early and written whole, and tables for a terminal."""
+"""The files that a command writes, which are checked before its work starts."""
 
-import json
 import tempfile
 import warnings
 from collections.abc import Collection, Iterable
@@ -8,17 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_rgmp._utils.atomic import atomic_path
-from torch_rgmp._utils.messages import printable
 from torch_rgmp._utils.optional import require
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 PICTURES = (".png", ".svg", ".pdf")
 
-_SHOWN_CHARACTERS = 300  # of one cell, in a terminal
 _WRITERS = dict.fromkeys(PICTURES, "matplotlib") | {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 
 
@@ -95,40 +91,8 @@ def write_picture(path: str, figure: "Figure") -> None:
     with atomic_path(path) as temporary, warnings.catch_warnings(record=True) as caught:
         figure.savefig(temporary, dpi=150)
     for warning in caught:
-        lacking = "missing from font" in str(warning.message)
-        text = f"{path}: no installed font has some characters; install one, such as Noto Sans"
-        warnings.warn(text if lacking else warning.message, stacklevel=2)
-
-
-def print_json(results: object) -> None:
-    """Print results for a program. JSON has no NaN, so an undefined figure is null."""
-    finite = json.loads(json.dumps(results, default=str), parse_constant=lambda _: None)
-    print(json.dumps(finite, indent=2))
-
-
-def print_table(table: "pd.DataFrame") -> None:
-    """Print aligned columns, with numbers to four places."""
-    import pandas as pd
-
-    table = table.map(lambda c: printable(c) if isinstance(c, str) else c).rename(columns=printable)
-    if table.empty:
-        print(*table.columns, sep="  ")
-        return
-    first = table.columns[0]  # as the index, it is aligned to the left
-    table = table.set_index(first).rename_axis(index=None, columns=first)
-    with pd.option_context("display.unicode.east_asian_width", True):
-        print(table.to_string(float_format="{:.4f}".format))
-
-
-def print_records(table: "pd.DataFrame") -> None:
-    """Print a paragraph for each row, and a line for each of its filled cells."""
-    width = max(map(len, map(str, table.columns)))
-    for record in table.astype(object).where(table.notna(), "").to_dict("records"):
-        print()
-        for name, cell in record.items():
-            text = ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
-            text = " ".join((f"{cell:.6g}" if isinstance(cell, float) else text).split())
-            if len(text) > _SHOWN_CHARACTERS:
-                text = f"{text[:_SHOWN_CHARACTERS]}..."
-            if text:
-                print(printable(f"{name!s:<{width}}  {text}"))
+        message = warning.message
+        if "missing from font" in str(message):
+            fix = "install one, such as Noto Sans"
+            message = f"{path}: no installed font has some characters; {fix}"
+        warnings.warn(message, stacklevel=2)

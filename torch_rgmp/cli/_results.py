@@ -5,7 +5,8 @@ import argparse
 import numpy as np
 import pandas as pd
 
-from torch_rgmp._utils.typing import Rows
+from torch_rgmp._utils.sparse_rows import values_in
+from torch_rgmp._utils.typing import Labels, Matrix, Rows
 from torch_rgmp.estimators.base import MultiLabelClassifier
 from torch_rgmp.metrics.ranking import likeliest_first, top_labels
 
@@ -15,39 +16,57 @@ _CONFIDENCE_DIGITS = 3  # a person reads these; --probabilities has more
 def results(
     clf: MultiLabelClassifier,
     X: Rows,
-    known: np.ndarray | None,
+    known: Labels | None,
     unseen: list[list[str]],
     args: argparse.Namespace,
 ) -> pd.DataFrame:
     """What `args` ask for. `unseen` is each row's known tags that the model has no label for."""
-    proba, names = clf.predict_proba(X, known=known), np.array(clf.label_names_, dtype=object)
+    names = np.array(clf.label_names_, dtype=object)
     if args.probabilities and args.top_k is None:
-        return pd.DataFrame(_rounded(proba), columns=names)
+        return pd.DataFrame(_rounded(clf.predict_proba(X, known=known)), columns=names)
+
+    proba = clf.predict_proba(X, known=known, sparse=None)
     if args.top_k is not None:
-        best = list(top_labels(proba, args.top_k))
+        chosen = list(top_labels(proba, args.top_k))
     else:
         stated = {"min_precision": args.min_precision, "per_label": args.per_label}
-        given = clf.decide(proba, metric=args.metric, known=known, **stated)
-        best = likeliest_first(given, proba)
-    tags = [[*own, *names[labels]][: args.top_k] for own, labels in zip(unseen, best, strict=True)]
-    scores = [
-        np.concatenate([np.ones(len(own)), row[labels]])[: args.top_k]
-        for own, row, labels in zip(unseen, proba, best, strict=True)
-    ]
+        decided = clf.decide(proba, metric=args.metric, known=known, **stated)
+        chosen = likeliest_first(decided, proba)
+
+    tags = []
+    scores = []
+    for unseen_tags, labels, found in zip(unseen, chosen, _proba_of(chosen, proba), strict=True):
+        tags.append([*unseen_tags, *names[labels]][: args.top_k])
+        scores.append(np.concatenate([np.ones(len(unseen_tags)), found])[: args.top_k])
     if args.probabilities:
-        ranks = {}
-        for i in range(args.top_k):
-            ranks[f"tag_{i + 1}"] = [row[i] for row in tags]
-            ranks[f"probability_{i + 1}"] = _rounded(np.array([row[i] for row in scores])).tolist()
-        return pd.DataFrame(ranks)
+        return _ranks(tags, scores, args.top_k)
     table = pd.DataFrame({"tags": tags}, dtype=object)
     if args.confidences:
         table["confidences"] = [row.round(_CONFIDENCE_DIGITS).tolist() for row in scores]
     if args.min_precision is not None:
-        withheld = clf.decide(proba, known=known) > given
-        table["review"] = withheld.any(1) | np.array([not row for row in tags], dtype=bool)
+        withheld = clf.decide(proba, known=known) > decided
+        table["review"] = (withheld.sum(1) > 0) | np.array([not row for row in tags], dtype=bool)
         table["withheld"] = [names[labels].tolist() for labels in likeliest_first(withheld, proba)]
     return table
+
+
+def _proba_of(chosen: list[np.ndarray], proba: Matrix) -> list[np.ndarray]:
+    """The probabilities of each row's `chosen` labels."""
+    if not chosen:
+        return []
+    lengths = [len(labels) for labels in chosen]
+    rows = np.repeat(np.arange(len(chosen)), lengths)
+    return np.split(values_in(proba, rows, np.concatenate(chosen)), np.cumsum(lengths)[:-1])
+
+
+def _ranks(tags: list[list[str]], scores: list[np.ndarray], count: int) -> pd.DataFrame:
+    """A column of tags and one of probabilities for each of the first `count` places."""
+    columns = {}
+    for place in range(count):
+        proba = np.array([row[place] for row in scores])
+        columns[f"tag_{place + 1}"] = [row[place] for row in tags]
+        columns[f"probability_{place + 1}"] = _rounded(proba).tolist()
+    return pd.DataFrame(columns)
 
 
 def _rounded(proba: np.ndarray) -> np.ndarray:

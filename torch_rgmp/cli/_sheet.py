@@ -14,15 +14,7 @@ def leading_columns(
     data: Dataset, table: TableEncoder | None, ids: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """The columns `ids`, or else the model's id column, or else `row`; then `data.kept`."""
-    X, columns = data.X, []
-    if ids and not isinstance(X, pd.DataFrame):
-        raise ValueError("--id names a column, which only a table has")
-    if isinstance(X, pd.DataFrame):
-        index = NameIndex(data.feature_names)
-        columns = [X.iloc[:, index.position(name, "--id")] for name in ids or ()]
-        if not ids and table is not None and (own := table.ids(X)) is not None:
-            columns = [own]
-    first = {str(column.name): column.reset_index(drop=True) for column in columns}
+    first = {str(column.name): column.reset_index(drop=True) for column in _ids(data, table, ids)}
     kept = pd.DataFrame() if data.kept is None else data.kept.reset_index(drop=True)
     if not first:
         numbers = pd.DataFrame({"row": data.row_numbers})
@@ -30,13 +22,26 @@ def leading_columns(
     return pd.concat([pd.DataFrame(first), kept.drop(columns=list(first), errors="ignore")], axis=1)
 
 
+def _ids(data: Dataset, table: TableEncoder | None, names: Sequence[str] | None) -> list[pd.Series]:
+    if not isinstance(data.X, pd.DataFrame):
+        if names:
+            raise ValueError("--id names a column, which only a table has")
+        return []
+    if names:
+        index = NameIndex(data.feature_names)
+        return [data.X.iloc[:, index.position(name, "--id")] for name in names]
+    column = None if table is None else table.ids(data.X)
+    return [] if column is None else [column]
+
+
 def with_texts_kept(data: Dataset, table: TableEncoder | None) -> Dataset:
     """`data`, keeping the model's columns of text if it keeps no others."""
     if data.kept is not None or table is None or not isinstance(data.X, pd.DataFrame):
         return data
     index = NameIndex(data.feature_names)
-    texts = [i for name, kind in table.columns_.items() if kind == "text" for i in index.find(name)]
-    return replace(data, kept=data.X.iloc[:, texts])
+    texts = [name for name, kind in table.columns_.items() if kind == "text"]
+    positions = [position for name in texts for position in index.find(name)]
+    return replace(data, kept=data.X.iloc[:, positions])
 
 
 def beside(inputs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
@@ -45,12 +50,14 @@ def beside(inputs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _renamed(inputs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
-    taken, names = {*inputs, *results}, {}
-    for name in (name for name in inputs if name in results):
-        names[name] = name
-        while names[name] in taken:
-            names[name] = f"input_{names[name]}"
-        taken.add(names[name])
+    taken = {*inputs, *results}
+    names = {}
+    for name in inputs.columns.intersection(results.columns):
+        free = name
+        while free in taken:
+            free = f"input_{free}"
+        names[name] = free
+        taken.add(free)
     return inputs.rename(columns=names).reset_index(drop=True)
 
 

@@ -4,9 +4,8 @@ import argparse
 import os
 from dataclasses import asdict
 
-from torch_rgmp.cli import _options
+from torch_rgmp.cli import _arguments, _values
 from torch_rgmp.cli._console import Console
-from torch_rgmp.cli._output import print_json
 
 SUMMARY = "Find out whether the model, and its graph, pay on your data."
 
@@ -14,10 +13,10 @@ SUMMARY = "Find out whether the model, and its graph, pay on your data."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
     parser.add_argument(
-        "--folds", type=_options.count, default=3, metavar="K", help="of cross-validation (3)"
+        "--folds", type=_values.count, default=3, metavar="K", help="of cross-validation (3)"
     )
-    _options.add_json(parser)
-    _options.add_training(parser)
+    _arguments.add_json(parser)
+    _arguments.add_training(parser)
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
@@ -27,6 +26,7 @@ def run(args: argparse.Namespace, console: Console) -> None:
 
     from torch_rgmp.analysis import compare
     from torch_rgmp.cli._models import new_classifier
+    from torch_rgmp.cli._printing import print_json
     from torch_rgmp.cli._training_file import read_training_file
 
     data, _, weight, groups = read_training_file(args, console)

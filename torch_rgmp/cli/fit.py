@@ -4,7 +4,7 @@ import argparse
 import os
 import time
 
-from torch_rgmp.cli import _options
+from torch_rgmp.cli import _arguments, _options
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._output import PICTURES, check_model_output, check_output, write_picture
 
@@ -15,15 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     parser.add_argument("--plot", metavar="PICTURE", help="draw the training curves")
-    add = _options.add_training(parser).add_argument
-    add(
-        "--validation",
-        metavar="FILE",
-        help="rows to stop early on, and to set the rules and precisions",
-    )
-    add(
-        "--checkpoint", metavar="FOLDER", help="keep the state of training here, and resume from it"
-    )
+    add = _arguments.add_training(parser).add_argument
+    text = "rows to stop early on, and to set the rules and precisions"
+    add("--validation", metavar="FILE", help=text)
+    text = "keep the state of training here, and resume from it"
+    add("--checkpoint", metavar="FOLDER", help=text)
 
 
 def run(args: argparse.Namespace, console: Console) -> None:

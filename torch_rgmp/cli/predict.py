@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
-from torch_rgmp.cli import _options
+from torch_rgmp.cli import _arguments, _options, _values
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._output import TABLES, check_output, suffix
 
@@ -15,31 +15,31 @@ _BATCH_CELLS = 1 << 22  # rows times labels: 16 MB of probabilities
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
-    _options.add_model_and_data(parser, "the rows to tag")
+    _arguments.add_model_and_data(parser, "the rows to tag")
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help=f"{', '.join(TABLES)} (default: CSV on stdout)")
-    _options.add_excel(parser)
+    _arguments.add_excel(parser)
     add("--probabilities", action="store_true", help="write each label's probability")
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--top-k", type=_options.count, metavar="K", help="the K best labels")
-    _options.add_metric(either, "what decisions aim at (default: as in training)")
+    either.add_argument("--top-k", type=_values.count, metavar="K", help="the K best labels")
+    _arguments.add_metric(either, "what decisions aim at (default: as in training)")
     either.add_argument(
         "--min-precision",
-        type=_options.fraction,
+        type=_values.fraction,
         metavar="P",
         help="only as many tags as leave this share of them right; marks rows to review",
     )
-    _options.add_per_label(parser)
-    _options.add_known(parser)
+    _arguments.add_per_label(parser)
+    _arguments.add_known(parser)
     add("--id", action="append", metavar="COLUMN", help="names each row (default: the id column)")
-    _options.add_keep(parser)
+    _arguments.add_keep(parser)
     add(
         "--confidences",
         action=argparse.BooleanOptionalAction,
         help="write each tag's probability beside the tags (default: with --keep, and in xlsx)",
     )
-    add("--batch-size", type=_options.count, metavar="N", help="rows to hold in memory at once")
-    _options.add_reading(parser, labels=False)
+    add("--batch-size", type=_values.count, metavar="N", help="rows to hold in memory at once")
+    _arguments.add_reading(parser, labels=False)
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
@@ -63,8 +63,9 @@ def run(args: argparse.Namespace, console: Console) -> None:
     from torch_rgmp.io import NoRowsError, write_table
 
     clf = saved_classifier(args)
-    names, table = clf.label_names_, clf.features_.table
-    file = NewFile(args.data, clf.features_, names, args)
+    names = clf.label_names_
+    table = clf.features_.table
+    file = NewFile([args.data], clf.features_, names, args)
     if (args.top_k or 0) > len(names):
         raise ValueError(f"--top-k is {args.top_k}, but the model has only {len(names)} labels")
     size = args.batch_size or max(1, min(_BATCH_ROWS, _BATCH_CELLS // len(names)))
@@ -73,14 +74,15 @@ def run(args: argparse.Namespace, console: Console) -> None:
         done = 0
         try:
             for batch in file.batches(size, args.known):
-                found = results(clf, batch.X, batch.known, batch.unseen_tags(), args)
+                found = results(clf, batch.X, batch.known, batch.unseen_tags(len(names)), args)
                 yield beside(leading_columns(batch.data, table, args.id), found)
                 done += len(found)
                 if output is not None:
                     console.note(f"tagged {done:,} rows")
         except NoRowsError as error:
             console.warn(f"{error}, so the output has none")
-            ids = args.id or [str(table.id_column_ or "row") if table else "row"]
+            id_column = table.id_column_ if table else None
+            ids = args.id or [str(id_column or "row")]
             inputs = pd.DataFrame(columns=list(dict.fromkeys([*ids, *(args.keep or ())])))
             yield beside(inputs, results(clf, [], None, [], args))
 

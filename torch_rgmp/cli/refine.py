@@ -2,7 +2,7 @@
 
 import argparse
 
-from torch_rgmp.cli import _options
+from torch_rgmp.cli import _arguments, _options
 from torch_rgmp.cli._console import Console
 from torch_rgmp.cli._output import check_model_output
 
@@ -11,17 +11,17 @@ SUMMARY = "Train the label graph on top of another model's held-out scores."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
-    _options.add_labelled_files(parser, "true labels, and a column of scores named after each")
+    _arguments.add_labelled_files(parser, "true labels, and a column of scores named after each")
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     add("--validation", metavar="FILE", help="rows to set the rules and precisions on")
     text = "the scores are held out, even if they are nearly perfect"
     add("--trust-scores", action="store_true", help=text)
     group = parser.add_argument_group("training")
-    _options.add_metric(group, "what decisions aim at (default: example_f1)")
-    _options.add_effort(group, ("max_time", "max_epochs", "channels", "num_layers", "decision"))
-    _options.add_store_rows(group)
-    _options.add_obeying(_options.add_graph(parser))
+    _arguments.add_metric(group, "what decisions aim at (default: example_f1)")
+    _arguments.add_effort(group, ("max_time", "max_epochs", "channels", "num_layers", "decision"))
+    _arguments.add_store_rows(group)
+    _arguments.add_obeying(_arguments.add_graph(parser))
 
 
 def run(args: argparse.Namespace, console: Console) -> None:
