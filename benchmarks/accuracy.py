@@ -4,16 +4,16 @@ import argparse
 from functools import partial
 
 from report import add_output_options
-from studies import audit, data, peers, recipe, refine, reproduce, tables, text
+from studies import audit, copies, data, peers, recipe, refine, reproduce, tables, text
 from studies.results import Results
 
 LAMPS = ("lamp-el", "lamp-fc", "lamp-pr")
-STUDIES = (recipe, refine, text)
+STUDIES = (recipe, refine, text, copies)
 MODELS = [name for study in STUDIES for name in study.MODELS]
 MODELS += [*reproduce.VARIANTS, *LAMPS, *peers.PEERS, "audit"]
 
 
-def main(argv: list[str] | None = None) -> None:
+def arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--models",
@@ -41,24 +41,41 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--max-epochs", type=int, default=50, help="of LaMP")
     parser.add_argument("--ordered", action="store_true", help="LaMP reads the words in order")
     add_output_options(parser)
-    args = parser.parse_args(argv)
+    return parser.parse_args(argv)
 
-    results, seeds = Results(args.out), range(args.seeds)
-    for standard in map(data.load, args.data):
-        for split in [standard.resplit(i + 1) for i in range(args.splits)] or [standard]:
-            for study in STUDIES:
-                study.run(results, split, [m for m in args.models if m in study.MODELS], seeds)
-            for model in args.models:
-                if model in reproduce.VARIANTS:
-                    reproduce.paper(results, split, standard, model, args)
-                elif model in LAMPS:
-                    reproduce.lamp(results, split, model, args)
-                elif model in peers.PEERS:
-                    for seed in seeds:
-                        results.run(split, model, seed, partial(peers.run, split, model, seed))
-                elif model == "audit":
-                    for seed in seeds:
-                        results.run(split, model, seed, partial(audit.run, split, seed))
+
+def run_models(
+    results: Results, split: data.Data, standard: data.Data, args: argparse.Namespace
+) -> None:
+    """Run the chosen models on one split. The paper's settings are chosen on the `standard` one."""
+    seeds = range(args.seeds)
+    for study in STUDIES:
+        models = [model for model in args.models if model in study.MODELS]
+        study.run(results, split, models, seeds)
+    for model in args.models:
+        if model in reproduce.VARIANTS:
+            reproduce.paper(results, split, standard, model, args)
+        elif model in LAMPS:
+            reproduce.lamp(results, split, model, args)
+        elif model in peers.PEERS:
+            for seed in seeds:
+                results.run(split, model, seed, partial(peers.run, split, model, seed))
+        elif model == "audit":
+            for seed in seeds:
+                results.run(split, model, seed, partial(audit.run, split, seed))
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = arguments(argv)
+    results = Results(args.out)
+    for name in args.data:
+        standard = data.load(name)
+        if args.splits:
+            splits = [standard.resplit(number + 1) for number in range(args.splits)]
+        else:
+            splits = [standard]
+        for split in splits:
+            run_models(results, split, standard, args)
     tables.write(results.frame(), args)
 
 

@@ -60,17 +60,18 @@ def measure(name: str, args: argparse.Namespace) -> Rows:
     data = datasets.load_dataset(name).full_train
     fit_seconds(data, ALL, epochs=1)  # which compiles the kernels
     rows = []
-    for others in (0, args.others):
+    for others in sorted({0, args.others}):
         ways = [ONE, ALL]
         if not others or args.spin_when_busy:
             ways.append(SPINNING)
+        times: dict[str, list[float]] = {way: [] for way in ways}
         with busy_processes(others):
-            turns = [
-                [fit_seconds(data, way, args.epochs) for way in ways] for _ in range(args.turns)
-            ]
-        for way, times in zip(ways, zip(*turns, strict=True), strict=True):
+            for _ in range(args.turns):
+                for way in ways:
+                    times[way].append(fit_seconds(data, way, args.epochs))
+        for way in ways:
             case = {"data": name, "busy_processes": others, "way": way}
-            rows.append({**case, "seconds": statistics.median(times), **machine(CPU)})
+            rows.append({**case, "seconds": statistics.median(times[way]), **machine(CPU)})
     return rows
 
 

@@ -3,6 +3,7 @@
 import argparse
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import graphs
 import pandas as pd
@@ -14,7 +15,9 @@ from torch_rgmp._utils.optional import installed
 from torch_rgmp.ops.routes import Layout
 from torch_rgmp.ops.segments import Segments, build_segments, padded_size, whole_tiles
 
-BATCH, SIZES, NEIGHBOURS = 32, (128, 256, 512, 1024, 2048), (2, 8, 32)
+BATCH = 32
+SIZES = (128, 256, 512, 1024, 2048)
+NEIGHBOURS = (2, 8, 32)  # of each relation
 
 
 def both_passes(
@@ -30,43 +33,60 @@ def measure(args: argparse.Namespace) -> Rows:
     """Without a GPU this runs in Triton's interpreter, whose times mean nothing."""
     if not installed("triton"):
         return []
+    if args.quick or args.device.type != "cuda":
+        return [measure_point(5, 1, args)]
+    return [measure_point(size, count, args) for count in NEIGHBOURS for size in SIZES]
+
+
+def measure_point(size: int, neighbours: int, args: argparse.Namespace) -> dict[str, Any]:
     from torch_rgmp.ops.cuda import gather, tiles
 
-    rows, on_gpu = [], args.device.type == "cuda"
-    points = [(size, count) for count in NEIGHBOURS for size in SIZES]
-    for size, count in points if on_gpu and not args.quick else [(5, 1)]:
-        graph, layout = graphs.random_graph(size, count).to(args.device), Layout(2, 2, size)
-        sorted_ = build_segments(graph.edge_index, graph.edge_type, layout, None, whole_tiles(size))
-        x = torch.randn(BATCH if on_gpu else 1, size, args.width).to(args.device, args.dtype)
-        given = x, torch.randn(5, args.width, args.width).to(x), sorted_
-        runs = {
-            "tiles": partial(both_passes, tiles, *given),
-            "gather": partial(both_passes, gather, *given),
-        }
-        runs = {name: graphed(run) for name, run in runs.items()} if on_gpu else runs
-        times = {f"{k}_ms": 1e3 * v.median for k, v in race(runs, args.device, 0.1).items()}
-        picks = "tiles" if padded_size(layout, graph.num_edges) else "gather"
-        sizes = {"labels": size, "neighbours": 2 * count, "batch": len(x)}
-        rows.append({**sizes, **times, "picks": picks, **machine(args.device)})
-    return rows
+    on_gpu = args.device.type == "cuda"
+    batch = BATCH if on_gpu else 1
+    graph = graphs.random_graph(size, neighbours).to(args.device)
+    layout = Layout(relations=2, directions=2, num_nodes=size)
+    segments = build_segments(graph.edge_index, graph.edge_type, layout, padded=whole_tiles(size))
+    x = torch.randn(batch, size, args.width).to(args.device, args.dtype)
+    weights = torch.randn(layout.slots + 1, args.width, args.width).to(x)
+    runs = {
+        "tiles": partial(both_passes, tiles, x, weights, segments),
+        "gather": partial(both_passes, gather, x, weights, segments),
+    }
+    if on_gpu:
+        runs = {name: graphed(run) for name, run in runs.items()}
+    timings = race(runs, args.device, 0.1)
+    return {
+        "labels": size,
+        "neighbours": 2 * neighbours,
+        "batch": batch,
+        "tiles_ms": 1e3 * timings["tiles"].median,
+        "gather_ms": 1e3 * timings["gather"].median,
+        "picks": "tiles" if padded_size(layout, graph.num_edges) else "gather",
+        **machine(args.device),
+    }
+
+
+def fewest_labels(rows: pd.DataFrame) -> str:
+    if rows.empty:
+        return "none"
+    return f"{rows['labels'].min():,}"
 
 
 def write(records: Rows, args: argparse.Namespace) -> None:
     if not records:
         return
-    rows = save(f"crossing-{args.device.type}", records, args)
+    name = f"crossing-{args.device.type}"
+    rows = save(name, records, args)
     lines = []
     for count, part in rows.groupby("neighbours"):
-        lost = part[part["gather_ms"] < part["tiles_ms"]]["labels"]
-        picked = part[part["picks"] == "gather"]["labels"]
-        cells = {
-            f"{r.labels:,} labels": f"{r.tiles_ms:.3f} / {r.gather_ms:.3f}"
-            for r in part.itertuples()
-        }
-        firsts = {"gathering wins from": lost, "and is picked from": picked}
-        firsts = {title: f"{own.min():,}" if len(own) else "none" for title, own in firsts.items()}
-        lines.append({"neighbours": count, **cells, **firsts})
+        line = {"neighbours": count}
+        for row in part.itertuples():
+            line[f"{row.labels:,} labels"] = f"{row.tiles_ms:.3f} / {row.gather_ms:.3f}"
+        line["gathering wins from"] = fewest_labels(part[part["gather_ms"] < part["tiles_ms"]])
+        line["and is picked from"] = fewest_labels(part[part["picks"] == "gather"])
+        lines.append(line)
     head = f"Milliseconds for both passes at batch {rows['batch'].iloc[0]}, tiles / gathering"
-    head += ":" if args.device.type == "cuda" else ", in Triton's interpreter, so of no meaning:"
-    text = f"{head}\n\n{markdown(pd.DataFrame(lines))}\n\n{caption(rows)}"
-    publish(f"crossing-{args.device.type}", text, args, show=False)
+    if args.device.type != "cuda":
+        head += ", in Triton's interpreter, so of no meaning"
+    text = f"{head}:\n\n{markdown(pd.DataFrame(lines))}\n\n{caption(rows)}"
+    publish(name, text, args, show=False)

@@ -1,15 +1,15 @@
 """An epoch of the paper's model, against the same model in stock PyTorch; and prediction speed."""
 
 import argparse
-import os
 import statistics
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import limit
 import numpy as np
 import pandas as pd
 import torch
+from graphs import data_folder
 from measure import graphed, race, seconds
 from report import Rows, add_output_options, caption, machine, markdown, publish, save
 from stock import PaperModel
@@ -21,7 +21,9 @@ from torch_rgmp.training import TrainConfig, predict_proba
 from torch_rgmp.training.data import Labelled
 from torch_rgmp.training.loop import Trainer
 
-BATCH, RATE = 128, 1e-3
+BATCH = 128
+RATE = 1e-3
+TITLES = {"bibtex": "Bibtex", "synthetic": "synthetic, as Bookmarks"}
 
 
 class Ours:
@@ -29,8 +31,8 @@ class Ours:
 
     def __init__(self, data: Any, graph: LabelGraph, config: TrainConfig) -> None:
         self.model = initial_model(data, graph)
-        parts = Labelled.pair(data.train.X, data.train.y, data.val.X, data.val.y, None)[:2]
-        self.epoch = Trainer(self.model, *parts, config).epoch
+        train, val = Labelled.pair(data.train.X, data.train.y, data.val.X, data.val.y, None)
+        self.epoch = Trainer(self.model, train, val, config).epoch
 
     def prepared(self, X: Any) -> Any:
         return X
@@ -46,17 +48,26 @@ class Stock:
     """
 
     def __init__(self, data: Any, graph: LabelGraph, config: TrainConfig) -> None:
-        self.config, self.device, self.epochs = config, config.device, 0
-        self.X, self.X_val = self.prepared(data.train.X), self.prepared(data.val.X)
+        self.config = config
+        self.device = config.device
+        self.epochs = 0
+        self.X = self.prepared(data.train.X)
+        self.X_val = self.prepared(data.val.X)
         self.y = torch.from_numpy(data.train.y).to(self.device)
         self.model = PaperModel(self.X.size(1), graph)
         self.model.take_weights(initial_model(data, graph))
         self.model.to(self.device)
         self.mixed = config.precision == "bfloat16"
         self.rate = torch.zeros((), device=self.device)
-        options = {"fused": self.mixed or None, "capturable": config.compile, "weight_decay": 1e-5}
-        self.optimizer = torch.optim.Adam(self.model.parameters(), self.rate, **options)
-        self.rows, self.replay = torch.arange(BATCH, device=self.device), None
+        self.optimizer = torch.optim.Adam(
+            self.model.parameters(),
+            self.rate,
+            weight_decay=1e-5,
+            fused=self.mixed or None,  # `None` leaves the choice to torch
+            capturable=config.compile,
+        )
+        self.rows = torch.arange(BATCH, device=self.device)
+        self.replay = None
         if config.compile:  # its warm-up steps are at a rate of 0
             compiled = torch.compile(self.loss, dynamic=False)
             self.replay = graphed(lambda: self.step(compiled, self.rows))
@@ -98,21 +109,41 @@ class Stock:
 def initial_model(data: Any, graph: LabelGraph) -> RGMP:
     """The same weights each time: a few epochs in, F1 still depends much on where it started."""
     torch.manual_seed(0)
-    model, y = RGMP(LabelTransformer(data.train.X.shape[1], graph.num_nodes), graph), data.train.y
-    model.readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
+    model = RGMP(LabelTransformer(data.train.X.shape[1], graph.num_nodes), graph)
+    rates = (data.train.y.sum(0) + 0.5) / (len(data.train) + 1)
+    model.readout.bias.data = torch.tensor(rates).float().logit()
     return model
 
 
 def contenders(args: argparse.Namespace) -> list[str]:
     """Each is `torch_rgmp` or `stock`, then what both get."""
     if args.device.type == "cuda":
-        modes = [", bfloat16, compiled", ", bfloat16"] if args.compile else [", bfloat16"]
+        modes = [", bfloat16"]
+        if args.compile:
+            modes.insert(0, ", bfloat16, compiled")
     else:
-        has_it = (
-            torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
-        )
-        modes = ["", ", bfloat16"] if has_it and not args.quick else [""]
+        modes = [""]
+        if cpu_has_bfloat16() and not args.quick:
+            modes.append(", bfloat16")
     return [model + mode for mode in modes for model in ("torch_rgmp", "stock")]
+
+
+def cpu_has_bfloat16() -> bool:
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
+
+
+def build(name: str, data: Any, graph: LabelGraph, device: torch.device) -> Ours | Stock:
+    """The contender of this name."""
+    config = TrainConfig(
+        learning_rate=RATE,
+        patience=None,
+        device=device,
+        precision="bfloat16" if "bfloat16" in name else "float32",
+        compile="compiled" in name,
+    )
+    if name.startswith("stock"):
+        return Stock(data, graph, config)
+    return Ours(data, graph, config)
 
 
 def limit_seconds(data: Any, graph: LabelGraph) -> float:
@@ -127,42 +158,55 @@ def limit_seconds(data: Any, graph: LabelGraph) -> float:
 
 def measure(source: str, names: list[str], args: argparse.Namespace) -> Rows:
     """They take turns to train and validate for an epoch. The first epoch is warm-up."""
-    title = "Bibtex" if source == "bibtex" else "synthetic, as Bookmarks"
-    data = datasets.load_bibtex() if source == "bibtex" else datasets.make_bookmarks_like(args.rows)
-    graph, models = LabelGraph.from_labels(data.train.y, (5, 95)), {}
-    for name in names:
-        precision = "bfloat16" if "bfloat16" in name else "float32"
-        options = {"device": args.device, "precision": precision, "compile": "compiled" in name}
-        config = TrainConfig(learning_rate=RATE, patience=None, **options)
-        models[name] = (Stock if name.startswith("stock") else Ours)(data, graph, config)
-    turns = [[seconds(m.epoch, args.device) for m in models.values()] for _ in range(args.epochs)]
-    least_seconds = limit_seconds(data, graph) if args.device.type == "cpu" else float("nan")
+    if source == "bibtex":
+        data = datasets.load_bibtex()
+    else:
+        data = datasets.make_bookmarks_like(args.rows)
+    graph = LabelGraph.from_labels(data.train.y, (5, 95))
+    models = {name: build(name, data, graph, args.device) for name in names}
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(args.epochs):
+        for name, model in models.items():
+            times[name].append(seconds(model.epoch, args.device))
+    least_seconds = float("nan")
+    if args.device.type == "cpu":
+        least_seconds = limit_seconds(data, graph)
+
     rows = []
-    for (name, model), times in zip(models.items(), zip(*turns, strict=True), strict=True):
-        proba, timed = model.predict(model.prepared(data.val.X)), times[1:] or times
-        decided = DecisionRules.fit(data.val.y, proba, decision="threshold").decide(proba)
-        many, one = model.prepared(data.val.X[:512]), model.prepared(data.val.X[:1])
-        runs = {
-            "many": lambda m=model, X=many: m.predict(X),
-            "one": lambda m=model, X=one: m.predict(X),
-        }
-        speed = race(runs, args.device, 0.01 if args.quick else 0.5)
+    for name, model in models.items():
+        timed = times[name][1:] or times[name]
         rows.append(
             {
-                "data": title,
+                "data": TITLES[source],
                 "name": name,
                 "rows": data.train.X.shape[0],
                 "epochs": args.epochs,
                 "epoch_s": statistics.median(timed),
                 "epoch_range_s": max(timed) - min(timed),
                 "limit_s": least_seconds,
-                "val_example_f1": metrics.example_f1(data.val.y, decided),
-                "rows_per_s": many.shape[0] / speed["many"].median,
-                "latency_ms": 1e3 * speed["one"].median,
+                "val_example_f1": validation_f1(model, data),
+                **prediction_speed(model, data, args),
                 **machine(args.device),
             }
         )
     return rows
+
+
+def validation_f1(model: Ours | Stock, data: Any) -> float:
+    proba = model.predict(model.prepared(data.val.X))
+    decided = DecisionRules.fit(data.val.y, proba, decision="threshold").decide(proba)
+    return metrics.example_f1(data.val.y, decided)
+
+
+def prediction_speed(model: Ours | Stock, data: Any, args: argparse.Namespace) -> dict[str, float]:
+    many = model.prepared(data.val.X[:512])
+    one = model.prepared(data.val.X[:1])
+    runs = {"many": partial(model.predict, many), "one": partial(model.predict, one)}
+    timings = race(runs, args.device, 0.01 if args.quick else 0.5)
+    return {
+        "rows_per_s": many.shape[0] / timings["many"].median,
+        "latency_ms": 1e3 * timings["one"].median,
+    }
 
 
 def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
@@ -170,16 +214,15 @@ def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
     times = rows.set_index(["data", "name"])["epoch_s"]
     rivals = zip(rows["data"], rows["name"].str.replace("torch_rgmp", "stock"), strict=True)
     ratios = times.reindex(list(rivals)).to_numpy() / rows["epoch_s"]
+    share_of_limit = rows["limit_s"] / rows["epoch_s"]
+    f1 = rows["val_example_f1"].map("{:.3f}".format)
     columns = {
         "data": rows["data"] + rows["rows"].map(", {:,} rows".format),
         "model": rows["name"],
         "epoch": rows["epoch_s"].map("{:.2f} s".format),
         "over stock, treated alike": ratios.map("{:.1f}x".format, na_action="ignore"),
-        "share of the limit": (rows["limit_s"] / rows["epoch_s"]).map(
-            "{:.0%}".format, na_action="ignore"
-        ),
-        "validation example-F1": rows["val_example_f1"].map("{:.3f}".format)
-        + rows["epochs"].map(" at epoch {}".format),
+        "share of the limit": share_of_limit.map("{:.0%}".format, na_action="ignore"),
+        "validation example-F1": f1 + rows["epochs"].map(" at epoch {}".format),
         "predicted rows/s": rows["rows_per_s"].map("{:,.0f}".format),
         "one row": rows["latency_ms"].map("{:.1f} ms".format),
     }
@@ -199,14 +242,18 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add_output_options(parser)
     args = parser.parse_args(argv)
     if args.quick:
-        args.rows, args.epochs = 30, 1
+        args.rows = 30
+        args.epochs = 1
     return args
 
 
 def main(argv: list[str] | None = None) -> None:
-    args, records = parse(argv), []
-    real = not args.quick and Path(os.environ.get("TORCH_RGMP_DATA", "no data"), "bibtex").is_dir()
-    for source in ["bibtex", "synthetic"] if real else ["synthetic"]:
+    args = parse(argv)
+    sources = ["synthetic"]
+    if not args.quick and data_folder("bibtex") is not None:
+        sources.insert(0, "bibtex")
+    records = []
+    for source in sources:
         records += measure(source, contenders(args), args)
         write(records, args, show=source == "synthetic")
 

@@ -28,10 +28,13 @@ import ldm
 import pandas as pd
 import psutil
 import torch
-from report import Rows, add_output_options, markdown, publish
+from report import Rows, add_output_options, markdown, one_line, publish
 
 TESTS = ["tests/cuda", "tests/ops", "tests/nn", "tests/training"]
-TESTS_SHARE, CASE_SHARE = 0.4, 0.3  # of the time limit, so that one that hangs leaves time over
+CUDA_TESTS = "cuda and not simulated and not launch_path"
+# Shares of the time limit, so that a part that hangs leaves time over.
+TESTS_SHARE = 0.4
+CASE_SHARE = 0.3
 
 
 class Case(NamedTuple):
@@ -42,27 +45,22 @@ class Case(NamedTuple):
 
 
 def cases(args: argparse.Namespace) -> list[Case]:
-    common = ["--device", str(args.device), *(["--quick", "--no-compile"] if args.quick else [])]
-    for_layer, for_epoch = ldm.parse(common), epoch.parse(common)
-    layer = [
-        Case(
-            f"layer: {own.title}",
-            partial(ldm.measure, own, for_layer),
-            ldm.write,
-            own.part == "targets",
-        )
-        for own in ldm.cases(for_layer)
-    ]
-    epochs = [
-        Case(
-            f"epoch: {name}",
-            partial(epoch.measure, "synthetic", [name], for_epoch),
-            epoch.write,
-            True,
-        )
-        for name in epoch.contenders(for_epoch)
-    ]
-    kernels = Case("where the kernels cross", partial(crossing.measure, for_layer), crossing.write)
+    options = ["--device", str(args.device)]
+    if args.quick:
+        options += ["--quick", "--no-compile"]
+    layer_args = ldm.parse(options)
+    epoch_args = epoch.parse(options)
+
+    layer = []
+    for case in ldm.cases(layer_args):
+        measure = partial(ldm.measure, case, layer_args)
+        compiles = case.part == "targets"
+        layer.append(Case(f"layer: {case.title}", measure, ldm.write, compiles))
+    epochs = []
+    for name in epoch.contenders(epoch_args):
+        measure = partial(epoch.measure, "synthetic", [name], epoch_args)
+        epochs.append(Case(f"epoch: {name}", measure, epoch.write, compiles=True))
+    kernels = Case("where the kernels cross", partial(crossing.measure, layer_args), crossing.write)
     return [*layer[:2], *epochs, kernels, *layer[2:]]
 
 
@@ -87,20 +85,20 @@ def stop(pool: ProcessPoolExecutor) -> None:
 
 def run_tests(todo: list[Case], args: argparse.Namespace) -> str:
     """Run the tests, and meanwhile fill the compilers' caches for the cases, on idle cores."""
-    chosen = [
-        "-n",
-        "auto",
-        "--maxprocesses",
-        "8",
-        "-k",
-        "cuda and not simulated and not launch_path",
-    ]
-    warm = [case for case in todo if case.compiles and args.device.type == "cuda"]
-    pool, limit = processes(max(1, (os.cpu_count() or 2) // 2)), TESTS_SHARE * args.seconds
-    warming = [pool.submit(case.measure) for case in warm]
     command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", *TESTS]
-    command += ["-k", "worked_example"] if args.quick else chosen
-    log, started = args.out / "tests.log", time.monotonic()
+    if args.quick:
+        command += ["-k", "worked_example"]
+    else:
+        command += ["-n", "auto", "--maxprocesses", "8", "-k", CUDA_TESTS]
+    half_the_cores = max(1, (os.cpu_count() or 2) // 2)
+    pool = processes(half_the_cores)
+    warming = []
+    if args.device.type == "cuda":
+        warming = [pool.submit(case.measure) for case in todo if case.compiles]
+
+    log = args.out / "tests.log"
+    limit = TESTS_SHARE * args.seconds
+    started = time.monotonic()
     try:
         with log.open("w") as file:
             done = subprocess.run(command, cwd=ROOT, stdout=file, stderr=file, timeout=limit)
@@ -110,7 +108,9 @@ def run_tests(todo: list[Case], args: argparse.Namespace) -> str:
     finally:
         stop(pool)
     last = log.read_text().splitlines()[-1].strip("= ")
-    return f"FAILED: {last}; see {log.name}" if done.returncode else f"ok: {last}"
+    if done.returncode:
+        return f"FAILED: {last}; see {log.name}"
+    return f"ok: {last}"
 
 
 def run(todo: list[Case], args: argparse.Namespace, outcomes: dict[str, str]) -> None:
@@ -118,20 +118,23 @@ def run(todo: list[Case], args: argparse.Namespace, outcomes: dict[str, str]) ->
     rows: dict[Any, Rows] = {}
     pool = processes(1)
     for case in todo:
-        limit = min(CASE_SHARE * args.seconds, args.started + args.seconds - time.monotonic())
-        outcome = "NOT RUN: no time left"
-        if limit > 0:
-            try:
-                found = pool.submit(case.measure).result(limit)
-                rows.setdefault(case.write, []).extend(found)
-                case.write(rows[case.write], args)
-                errors = [f"{row['name']}: {row['error']}" for row in found if row.get("error")]
-                outcome = f"FAILED: {'; '.join(errors)}" if errors else "ok"
-            except Exception as error:
-                outcome = f"FAILED: {type(error).__name__} {' '.join(str(error).split())[:300]}"
-            if outcome != "ok":
-                stop(pool)
-                pool = processes(1)
+        seconds_left = args.started + args.seconds - time.monotonic()
+        limit = min(CASE_SHARE * args.seconds, seconds_left)
+        if limit <= 0:
+            note(case.title, "NOT RUN: no time left", outcomes, args)
+            continue
+        try:
+            found = pool.submit(case.measure).result(limit)
+            rows.setdefault(case.write, []).extend(found)
+            case.write(rows[case.write], args)
+            errors = [f"{row['name']}: {row['error']}" for row in found if row.get("error")]
+        except Exception as error:
+            errors = [one_line(error)]
+        outcome = "ok"
+        if errors:
+            outcome = f"FAILED: {'; '.join(errors)}"
+            stop(pool)
+            pool = processes(1)
         note(case.title, outcome, outcomes, args)
     stop(pool)
 
@@ -158,13 +161,17 @@ def main(argv: list[str] | None = None) -> int:
     args.report = args.out / f"report-{args.device.type}.md"
     args.report.write_text("", encoding="utf-8")
 
-    todo, outcomes = cases(args), {}
+    todo = cases(args)
+    outcomes: dict[str, str] = {}
     note("tests", run_tests(todo, args), outcomes, args)
     run(todo, args, outcomes)
     print(args.report.read_text(encoding="utf-8"))
     missed = [title for title, outcome in outcomes.items() if not outcome.startswith("ok")]
-    print(f"Failed or not run: {', '.join(missed)}" if missed else "Every case ran.")
-    return int(bool(missed))
+    if missed:
+        print(f"Failed or not run: {', '.join(missed)}")
+        return 1
+    print("Every case ran.")
+    return 0
 
 
 if __name__ == "__main__":

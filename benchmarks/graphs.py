@@ -20,15 +20,23 @@ def random_graph(size: int, neighbours: int) -> LabelGraph:
     return LabelGraph(torch.from_numpy(edges), torch.arange(len(target)) % 2, num_nodes=size)
 
 
+def data_folder(name: str) -> Path | None:
+    """The folder of this name in TORCH_RGMP_DATA, if it is there."""
+    root = os.environ.get("TORCH_RGMP_DATA")
+    if root is None or not Path(root, name).is_dir():
+        return None
+    return Path(root, name)
+
+
 @cache
 def _labels(name: str) -> tuple[Any, str]:
     """Real training labels if they are in TORCH_RGMP_DATA, else made-up ones, named as such."""
-    folder = Path(os.environ.get("TORCH_RGMP_DATA", "no data"))
-    if (folder / name.lower()).is_dir():
+    if data_folder(name.lower()) is not None:
         return datasets.load_dataset(name.lower()).full_train.y[:48_000], name
-    alone = folder / "bookmarks-labels"
-    if name == "Bookmarks" and alone.is_dir():
-        return io.read(alone / "bookmarks-labels.arff", alone / "bookmarks.xml").y[:48_000], name
+    labels_only = data_folder("bookmarks-labels")
+    if name == "Bookmarks" and labels_only is not None:
+        data = io.read(labels_only / "bookmarks-labels.arff", labels_only / "bookmarks.xml")
+        return data.y[:48_000], name
     if name == "Bookmarks":
         return datasets.make_bookmarks_like(20_000).train.y, "synthetic, as Bookmarks"
     rng = np.random.default_rng(0)

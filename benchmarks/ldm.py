@@ -13,7 +13,17 @@ import pandas as pd
 import stock
 import torch
 from measure import Run, graphed, peak_bytes, race
-from report import ROOT, Rows, add_output_options, caption, machine, markdown, publish, save
+from report import (
+    ROOT,
+    Rows,
+    add_output_options,
+    caption,
+    machine,
+    markdown,
+    one_line,
+    publish,
+    save,
+)
 from torch import Tensor
 from torch_geometric import typing as pyg
 
@@ -30,47 +40,68 @@ GRAPHED = ", CUDA graph"
 
 
 class Case(NamedTuple):
-    part: str  # the table that it belongs to; all but "sweep" have baselines
+    part: str  # the table that it belongs to
     title: str
     graph: Callable[[], LabelGraph]
     batch: int
 
+    @property
+    def has_baselines(self) -> bool:
+        return self.part != "sweep"
+
 
 def cases(args: argparse.Namespace) -> list[Case]:
     """The cases, the most important first."""
-
-    def named(name: str, percentiles: tuple[int, int], batch: int) -> Case:
-        graph = partial(graphs.named_graph, name, percentiles)
-        return Case("targets", f"{name} {percentiles}", graph, batch)
-
-    def random(part: str, size: int, count: int, batch: int) -> Case:
-        title = f"{size:,} labels, {count} neighbours"
-        return Case(part, title, partial(graphs.random_graph, size, count), batch)
-
     if args.file is not None:
         graph = partial(graphs.file_graph, args.file, args.labels, args.percentiles)
         return [Case("own", args.file.name, graph, args.batch)]
     if args.sizes:
-        return [random("own", size, args.neighbours, args.batch) for size in args.sizes]
-    found = [named("Bookmarks", (5, 95), 4 if args.quick else 128)]
-    if not args.quick:
-        found += [random("targets", 10_000, 8, 16)] if args.device.type == "cuda" else []
-        found += [named("Bookmarks", (30, 70), 128), named("Delicious", (5, 95), 32)]
-        found += [random("targets", 4000, 8, 16)]
-    sizes = {6: 4} if args.quick else {6: 128, 32: 128, 128: 64, 512: 16, 2048: 4, 30_000: 2}
-    for size, batch in sizes.items():
-        shares = (0.01, 0.05, 0.2, 0.5, 1.0) if size <= 2048 else (8 / size * 2,)
-        counts = sorted({max(1, int(share * (size - 1) / 2 + 0.01)) for share in shares})
-        found += [random("sweep", size, count, batch) for count in counts]
+        return [random_case("own", size, args.neighbours, args.batch) for size in args.sizes]
+    found = target_cases(args) + sweep_cases(args)
     return [case for case in found if case.part in args.parts]
+
+
+def target_cases(args: argparse.Namespace) -> list[Case]:
+    if args.quick:
+        return [named_case("Bookmarks", (5, 95), batch=4)]
+    found = [named_case("Bookmarks", (5, 95), batch=128)]
+    if args.device.type == "cuda":
+        found.append(random_case("targets", 10_000, 8, batch=16))
+    found.append(named_case("Bookmarks", (30, 70), batch=128))
+    found.append(named_case("Delicious", (5, 95), batch=32))
+    found.append(random_case("targets", 4000, 8, batch=16))
+    return found
+
+
+def sweep_cases(args: argparse.Namespace) -> list[Case]:
+    """Random graphs from sparse to complete; the largest only sparse."""
+    batch_by_size = {6: 128, 32: 128, 128: 64, 512: 16, 2048: 4, 30_000: 2}
+    if args.quick:
+        batch_by_size = {6: 4}
+    found = []
+    for size, batch in batch_by_size.items():
+        if size <= 2048:
+            shares = (0.01, 0.05, 0.2, 0.5, 1.0)  # of the pairs that are edges
+            counts = {max(1, int(share * (size - 1) / 2 + 0.01)) for share in shares}
+        else:
+            counts = {8}
+        found += [random_case("sweep", size, count, batch) for count in sorted(counts)]
+    return found
+
+
+def named_case(name: str, percentiles: tuple[int, int], batch: int) -> Case:
+    graph = partial(graphs.named_graph, name, percentiles)
+    return Case("targets", f"{name} {percentiles}", graph, batch)
+
+
+def random_case(part: str, size: int, neighbours: int, batch: int) -> Case:
+    title = f"{size:,} labels, {neighbours} neighbours"
+    return Case(part, title, partial(graphs.random_graph, size, neighbours), batch)
 
 
 def contenders(
     conv: RGMPConv, graph: LabelGraph, prepared: Segments, case: Case, args: argparse.Namespace
 ) -> dict[str, stock.Layer]:
-    batch = case.batch
-    baselines = case.part != "sweep"
-
     def ours(backend: str) -> stock.Layer:
         layer = copy.copy(conv)
         layer.backend = backend
@@ -79,10 +110,10 @@ def contenders(
     backends = ["auto", "fused", "sparse"]
     if graph.num_nodes <= 10_000:
         backends.append("dense")
-    if baselines or batch * graph.num_edges * args.width < 2e7:
+    if case.has_baselines or case.batch * graph.num_edges * args.width < 2e7:
         backends.append("scatter")
     layers = {backend: ours(backend) for backend in backends}
-    if not baselines:
+    if not case.has_baselines:
         return layers
     layers["auto, given edge_index"] = lambda x: conv(x, graph.edge_index, graph.edge_type)
     layers["stock scatter"] = stock.scatter(conv, graph)
@@ -90,14 +121,15 @@ def contenders(
         layers["stock dense"] = stock.dense(conv, graph)
     if args.compile:
         torch.compiler.reset()
-        for name in filter(layers.get, RIVALS):
-            layers[f"compiled {name}"] = torch.compile(layers[name], dynamic=False)
+        for name in RIVALS:
+            if name in layers:
+                layers[f"compiled {name}"] = torch.compile(layers[name], dynamic=False)
     if pyg.WITH_TORCH_SCATTER:
         layers["torch-scatter"] = stock.with_torch_scatter(conv, graph)
     if pyg.WITH_TORCH_SPARSE and args.dtype == torch.float32:
         layers["torch-sparse"] = stock.with_torch_sparse(conv, graph)
     if args.dtype == torch.float32:  # it sums in float32 whatever its input
-        layers[RGCN] = stock.rgcn(conv, graph, batch)
+        layers[RGCN] = stock.rgcn(conv, graph, case.batch)
     return layers
 
 
@@ -116,8 +148,11 @@ def auto_picks(conv: RGMPConv, prepared: Segments, x: Tensor) -> str:
 
 def floor(x: Tensor) -> tuple[Run, Run]:
     """The products with the five `[d, d]` matrices alone, in torch, into memory that exists."""
-    rows, matrix = x.detach().flatten(0, 1), torch.randn(x.size(2), 5 * x.size(2)).to(x)
-    out, grad_rows, grad_matrix = rows @ matrix, torch.empty_like(rows), torch.empty_like(matrix)
+    rows = x.detach().flatten(0, 1)
+    matrix = torch.randn(x.size(2), 5 * x.size(2)).to(x)
+    out = rows @ matrix
+    grad_rows = torch.empty_like(rows)
+    grad_matrix = torch.empty_like(matrix)
 
     def forward() -> None:
         torch.mm(rows, matrix, out=out)
@@ -130,11 +165,20 @@ def floor(x: Tensor) -> tuple[Run, Run]:
     return forward, both
 
 
+def check_agreement(found: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> None:
+    for got, want in zip(found, expected, strict=True):
+        # Sums within rounding of 0 fall on either side of an activation.
+        tolerance = 5e-3 if want.dtype == torch.float32 else 0.15
+        error = float((got.float() - want.float()).norm() / want.float().norm())
+        if not error < tolerance:  # a negation, so that NaN fails too
+            raise AssertionError(f"differs from the sparse back end by {error:.1e}")
+
+
 def measure(case: Case, args: argparse.Namespace) -> Rows:
     """Time the case's contenders. One that fails, or gives another result, has an `error`."""
     torch.manual_seed(0)
     conv = RGMPConv(args.width, args.width).to(args.device, args.dtype)
-    graph, baselines = case.graph().to(args.device), case.part != "sweep"
+    graph = case.graph().to(args.device)
     x, grad = torch.randn(2, case.batch, graph.num_nodes, args.width).to(conv.root)
     # The baselines get their matrices and edge lists ready made, and so does the layer.
     prepared = conv.prepare(graph.edge_index, graph.edge_type, graph.num_nodes)
@@ -144,27 +188,31 @@ def measure(case: Case, args: argparse.Namespace) -> Rows:
     def both(layer: stock.Layer) -> tuple[Tensor, Tensor]:
         out = layer(x)
         out.backward(grad)
-        grad_x, x.grad = x.grad, None
+        grad_x = x.grad
+        x.grad = None
         conv.zero_grad()
         return out.detach(), grad_x
 
     # The forward pass is that of training, so that a compiled baseline needs no second graph.
-    expected, forwards, steps, memory, errors = both(layers["sparse"]), {}, {}, {}, {}
+    forwards: dict[str, Run] = {}
+    steps: dict[str, Run] = {}
+    memory = {}
+    errors = {}
+    expected = both(layers["sparse"])
     for name, layer in layers.items():
         try:
-            for got, want in zip(both(layer), expected, strict=True):
-                # Sums within rounding of 0 fall on either side of an activation.
-                error = float((got.float() - want.float()).norm() / want.float().norm())
-                if name != RGCN and not error < (5e-3 if args.dtype == torch.float32 else 0.15):
-                    raise AssertionError(f"differs from the sparse back end by {error:.1e}")
-            forwards[name], steps[name] = partial(layer, x), partial(both, layer)
+            found = both(layer)
+            if name != RGCN:  # which computes another function
+                check_agreement(found, expected)
+            forwards[name] = partial(layer, x)
+            steps[name] = partial(both, layer)
             memory[name] = peak_bytes(steps[name], args.device)
-            if baselines and x.is_cuda and name.removeprefix("compiled ") in RIVALS:
-                forwards[name + GRAPHED], steps[name + GRAPHED] = map(
-                    graphed, (forwards[name], steps[name])
-                )
+            if case.has_baselines and x.is_cuda and name.removeprefix("compiled ") in RIVALS:
+                forwards[name + GRAPHED] = graphed(forwards[name])
+                steps[name + GRAPHED] = graphed(steps[name])
         except Exception as error:
-            errors[name] = " ".join(f"{type(error).__name__} {error}".split())[:300]
+            errors[name] = one_line(error)
+
     forward_work, backward_work = limit.layer_work(prepared, args.width)
     work = case.batch * (forward_work + backward_work)
     if x.is_cpu:
@@ -172,7 +220,8 @@ def measure(case: Case, args: argparse.Namespace) -> Rows:
         steps[LIMIT] = limit.at_peak(work)
     else:
         forwards[FLOOR], steps[FLOOR] = floor(x)
-    budget = seconds_for_each(baselines, args)
+
+    budget = seconds_for_each(case.has_baselines, args)
     forward = race(forwards, args.device, budget / 10)
     total = race(steps, args.device, budget)
     context = {
@@ -197,26 +246,38 @@ def measure(case: Case, args: argparse.Namespace) -> Rows:
         }
         for name in steps
     ]
-    return [context | row for row in timed + [{"name": k, "error": v} for k, v in errors.items()]]
+    failed = [{"name": name, "error": error} for name, error in errors.items()]
+    return [context | row for row in timed + failed]
 
 
 def target_table(rows: pd.DataFrame) -> str:
     """Each time with its ratio to `auto`'s; in a CUDA graph, to `auto`'s in one."""
     columns = {}
     for title, case in rows.groupby("case", sort=False):
-        case, cells = case.drop_duplicates("name").set_index("name"), {}
+        case = case.drop_duplicates("name").set_index("name")
+        cells = {}
         for name, row in case.iterrows():
-            ours = case["total_ms"].get(
-                "auto" + GRAPHED if GRAPHED in name else "auto", float("nan")
-            )
-            digits = 0 if row.total_ms >= 100 else 1 if row.total_ms >= 10 else 3
-            cells[name] = f"{row.total_ms:,.{digits}f} ms ({row.total_ms / ours:.1f}x)"
-            cells[name] += f", {row.peak_mib:,.0f} MiB" if pd.notna(row.peak_mib) else ""
-            cells[name] = cells[name] if pd.notna(row.total_ms) else "failed"
+            ours = "auto" + GRAPHED if GRAPHED in name else "auto"
+            cells[name] = time_cell(row, case["total_ms"].get(ours, float("nan")))
         if LIMIT in case.index:
             cells |= limit_cells(case)
         columns[f"{title}, batch {case['batch'].iloc[0]}"] = cells
     return markdown(pd.DataFrame(columns).reset_index(names=""))
+
+
+def time_cell(row: pd.Series, our_ms: float) -> str:
+    if pd.isna(row.total_ms):
+        return "failed"
+    if row.total_ms >= 100:
+        digits = 0
+    elif row.total_ms >= 10:
+        digits = 1
+    else:
+        digits = 3
+    cell = f"{row.total_ms:,.{digits}f} ms ({row.total_ms / our_ms:.1f}x)"
+    if pd.notna(row.peak_mib):
+        cell += f", {row.peak_mib:,.0f} MiB"
+    return cell
 
 
 def limit_cells(case: pd.DataFrame) -> dict[str, str]:
@@ -271,7 +332,8 @@ def write(records: Rows, args: argparse.Namespace, show: bool = False) -> None:
     if part == "sweep" and rows.groupby("labels")["case"].nunique().max() > 1:
         picture = args.out / f"{name}.png"
         plot_sweep(rows, picture)
-        if args.docs and (shown := ROOT / "docs" / "images" / picture.name).exists():
+        shown = ROOT / "docs" / "images" / picture.name
+        if args.docs and shown.exists():
             shown.write_bytes(picture.read_bytes())
 
 
@@ -285,16 +347,16 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--seconds-each", type=float, default=3, help="to time a contender, on CPU")
     parser.add_argument("--no-compile", dest="compile", action="store_false")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
-    own = parser.add_argument_group("your own graph, in place of the parts")
-    source = own.add_mutually_exclusive_group()
+    group = parser.add_argument_group("your own graph, in place of the parts")
+    source = group.add_mutually_exclusive_group()
     source.add_argument("--file", type=Path, help="a labelled file, in any format that rgmp reads")
     source.add_argument("--sizes", type=int, nargs="+", metavar="LABELS", help="random graphs")
-    own.add_argument(
+    group.add_argument(
         "--labels", help="with --file: its label column, a pattern, or a Mulan XML file"
     )
-    own.add_argument("--percentiles", type=float, nargs=2, default=(5, 95), help="with --file")
-    own.add_argument("--neighbours", type=int, default=8, help="with --sizes: of each relation")
-    own.add_argument("--batch", type=int, default=32)
+    group.add_argument("--percentiles", type=float, nargs=2, default=(5, 95), help="with --file")
+    group.add_argument("--neighbours", type=int, default=8, help="with --sizes: of each relation")
+    group.add_argument("--batch", type=int, default=32)
     add_output_options(parser)
     args = parser.parse_args(argv)
     if args.sizes and min(args.sizes) <= 2 * args.neighbours:
@@ -307,14 +369,18 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args, records = parse(argv), []
+    args = parse(argv)
     todo = cases(args)
-    for case, following in zip(todo, [*todo[1:], None], strict=True):
+    last_of_part = {case.part: case for case in todo}
+    records = []
+    for case in todo:
         print(case.title, flush=True)
         records += measure(case, args)
-        write(records, args, show=following is None or following.part != case.part)
-    if errors := [f"{r['case']}, {r['name']}: {r['error']}" for r in records if "error" in r]:
-        raise SystemExit("\n".join(errors))
+        write(records, args, show=case is last_of_part[case.part])
+    failed = [row for row in records if "error" in row]
+    if failed:
+        lines = [f"{row['case']}, {row['name']}: {row['error']}" for row in failed]
+        raise SystemExit("\n".join(lines))
 
 
 if __name__ == "__main__":

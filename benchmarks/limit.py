@@ -18,31 +18,58 @@ from torch_rgmp.ops.segments import Segments
 _PIECES_PER_THREAD = 16
 
 
-def _six_chains(piece: int, pieces: int, args: Any) -> None:
-    """Independent chains of multiply-adds, as many as AVX2 has registers for."""
-    values, steps = args[0]
+def _six_chains(piece: int, pieces: int, pointer: Any) -> None:
+    """Independent chains of multiply-adds, as many as AVX2 has registers for.
+
+    Each is a variable of its own, since an array would not stay in registers.
+    """
+    values, steps = pointer[0]
     factor = load(values)
-    a, b, c = load(values + 1), load(values + 2), load(values + 3)
-    d, e, f = load(values + 4), load(values + 5), load(values + 6)
+    a = load(values + 1)
+    b = load(values + 2)
+    c = load(values + 3)
+    d = load(values + 4)
+    e = load(values + 5)
+    f = load(values + 6)
     for _ in range(steps):
-        a, b, c = a * factor + factor, b * factor + factor, c * factor + factor
-        d, e, f = d * factor + factor, e * factor + factor, f * factor + factor
+        a = a * factor + factor
+        b = b * factor + factor
+        c = c * factor + factor
+        d = d * factor + factor
+        e = e * factor + factor
+        f = f * factor + factor
     store(values + 2 * LANES, a + b + c + d + e + f)
 
 
-def _twelve_chains(piece: int, pieces: int, args: Any) -> None:
+def _twelve_chains(piece: int, pieces: int, pointer: Any) -> None:
     """AVX-512 has twice the registers, and needs more chains to be kept busy."""
-    values, steps = args[0]
+    values, steps = pointer[0]
     factor = load(values)
-    a, b, c = load(values + 1), load(values + 2), load(values + 3)
-    d, e, f = load(values + 4), load(values + 5), load(values + 6)
-    g, h, i = load(values + 7), load(values + 8), load(values + 9)
-    j, k, m = load(values + 10), load(values + 11), load(values + 12)
+    a = load(values + 1)
+    b = load(values + 2)
+    c = load(values + 3)
+    d = load(values + 4)
+    e = load(values + 5)
+    f = load(values + 6)
+    g = load(values + 7)
+    h = load(values + 8)
+    i = load(values + 9)
+    j = load(values + 10)
+    k = load(values + 11)
+    m = load(values + 12)
     for _ in range(steps):
-        a, b, c = a * factor + factor, b * factor + factor, c * factor + factor
-        d, e, f = d * factor + factor, e * factor + factor, f * factor + factor
-        g, h, i = g * factor + factor, h * factor + factor, i * factor + factor
-        j, k, m = j * factor + factor, k * factor + factor, m * factor + factor
+        a = a * factor + factor
+        b = b * factor + factor
+        c = c * factor + factor
+        d = d * factor + factor
+        e = e * factor + factor
+        f = f * factor + factor
+        g = g * factor + factor
+        h = h * factor + factor
+        i = i * factor + factor
+        j = j * factor + factor
+        k = k * factor + factor
+        m = m * factor + factor
     store(values + 2 * LANES, a + b + c + d + e + f + g + h + i + j + k + m)
 
 
@@ -75,10 +102,12 @@ def at_peak(count: int) -> Run:
 def _side_work(graph: Segments, side: int) -> tuple[int, int]:
     """The distinct non-empty neighbourhoods of one side, and the edges that have to be added."""
     num_nodes = graph.layout.num_nodes
-    ends = graph.neighbour[side].tensor_split(graph.ptr[side, 1:])[:-1]
-    distinct = {
-        (at // num_nodes, tuple(part.tolist())) for at, part in enumerate(ends) if len(part)
-    }
+    by_segment = graph.neighbour[side].tensor_split(graph.ptr[side, 1:])[:-1]
+    distinct = set()
+    for segment, neighbours in enumerate(by_segment):
+        if len(neighbours):
+            slot = segment // num_nodes
+            distinct.add((slot, tuple(neighbours.tolist())))
     additions = sum(len(neighbours) for _, neighbours in distinct)
     if graph.shared_ptr.numel():
         additions = min(additions, int(graph.shared_ptr[side, -1, -1]))

@@ -27,18 +27,23 @@ class Timing(NamedTuple):
 
 def seconds(run: Run, device: torch.device, calls: int = 1) -> float:
     """The wall time of one call, including the device's share."""
-    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
-    wait()
+    _wait_for(device)
     started = time.perf_counter()
     for _ in range(calls):
         run()
-    wait()
+    _wait_for(device)
     return (time.perf_counter() - started) / calls
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
 
 
 def graphed(run: Run) -> Run:
     """`run` as a CUDA graph, which leaves out the host's time."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(3):
@@ -46,7 +51,11 @@ def graphed(run: Run) -> Run:
     torch.cuda.current_stream().wait_stream(stream)
     with torch.cuda.graph(graph, stream=stream):
         run()
-    return lambda inputs=run: graph.replay()  # which keeps alive the tensors that it reads
+
+    def replay(keep_alive: Run = run) -> None:  # `run` holds the tensors that the graph reads
+        graph.replay()
+
+    return replay
 
 
 def race(runs: Mapping[str, Run], device: torch.device, budget: float) -> dict[str, Timing]:
@@ -85,9 +94,10 @@ def peak_bytes(run: Run, device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device) - before
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         run()
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda e: e.start_ns()):
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = 0
+    peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
         held += event.nbytes()
         peak = max(peak, held)
     return peak

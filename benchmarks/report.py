@@ -23,13 +23,28 @@ def machine(device: torch.device) -> dict[str, str]:
     """The hardware and versions, as columns for a CSV."""
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
+        compiler = "triton"
     else:
-        info = Path("/proc/cpuinfo")
-        found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-        name = found[1] if found else platform.processor()
-        name += f", {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-    packages = ["torch", "torch-geometric", "triton" if device.type == "cuda" else "numba"]
-    return {"device": name, "versions": ", ".join(f"{p} {metadata.version(p)}" for p in packages)}
+        capability = torch.backends.cpu.get_cpu_capability()
+        name = f"{_processor()}, {capability}, {torch.get_num_threads()} threads"
+        compiler = "numba"
+    packages = ["torch", "torch-geometric", compiler]
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
+    return {"device": name, "versions": versions}
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        found = re.search(r"model name\s*: (.*)", info.read_text())
+        if found:
+            return found[1]
+    return platform.processor()
+
+
+def one_line(error: Exception) -> str:
+    """An error, short enough for a table's cell."""
+    return " ".join(f"{type(error).__name__} {error}".split())[:300]
 
 
 def caption(frame: pd.DataFrame) -> str:

@@ -14,8 +14,11 @@ Layer = Callable[[Tensor], Tensor]
 def slots(graph: LabelGraph) -> list[Tensor]:
     """The edges of pull lower, pull upper, push lower and push upper."""
     source, target = graph.edge_index
-    sides = (target > source, target < source)
-    return [graph.edge_index[:, side & (graph.edge_type == r)] for r in (0, 1) for side in sides]
+    found = []
+    for relation in (0, 1):
+        for direction in (target > source, target < source):
+            found.append(graph.edge_index[:, direction & (graph.edge_type == relation)])
+    return found
 
 
 def equation_9(
@@ -24,8 +27,12 @@ def equation_9(
     """The layer with `conv`'s weights, where `gather(slot, h)` sums `h` over neighbours."""
     out = x @ conv.root
     for slot in range(4):
-        total = gather(slot, x * rel[slot // 2]) @ conv.weight[slot % 2]
-        out = out + (total.relu() if slot < 2 else total.clamp(max=0))
+        relation, direction = divmod(slot, 2)
+        total = gather(slot, x * rel[relation]) @ conv.weight[direction]
+        if relation == 0:
+            out = out + total.relu()
+        else:
+            out = out + total.clamp(max=0)
     return out
 
 
@@ -46,7 +53,8 @@ def scatter(conv: RGMPConv, graph: LabelGraph) -> Layer:
     edges = slots(graph)
 
     def gather(slot: int, h: Tensor) -> Tensor:
-        return torch.zeros_like(h).index_add_(1, edges[slot][1], h.index_select(1, edges[slot][0]))
+        source, target = edges[slot]
+        return torch.zeros_like(h).index_add_(1, target, h.index_select(1, source))
 
     return lambda x: equation_9(x, conv, conv.rel, gather)
 
@@ -57,7 +65,8 @@ def with_torch_scatter(conv: RGMPConv, graph: LabelGraph) -> Layer:
     edges = slots(graph)
 
     def gather(slot: int, h: Tensor) -> Tensor:
-        return scatter_sum(h.index_select(1, edges[slot][0]), edges[slot][1], 1, dim_size=h.size(1))
+        source, target = edges[slot]
+        return scatter_sum(h.index_select(1, source), target, 1, dim_size=h.size(1))
 
     return lambda x: equation_9(x, conv, conv.rel, gather)
 
@@ -66,7 +75,9 @@ def with_torch_sparse(conv: RGMPConv, graph: LabelGraph) -> Layer:
     from torch_sparse import SparseTensor
 
     size = (graph.num_nodes, graph.num_nodes)
-    matrices = [SparseTensor(row=u, col=v, sparse_sizes=size) for v, u in slots(graph)]
+    matrices = [
+        SparseTensor(row=target, col=source, sparse_sizes=size) for source, target in slots(graph)
+    ]
     return lambda x: equation_9(x, conv, conv.rel, lambda slot, h: matrices[slot] @ h)
 
 
@@ -76,8 +87,9 @@ def rgcn(conv: RGMPConv, graph: LabelGraph, batch: int) -> Layer:
     edges = slots(graph)
     kinds = torch.cat([torch.full_like(part[0], slot) for slot, part in enumerate(edges)])
     offsets = torch.arange(batch, device=kinds.device)[:, None] * graph.num_nodes
-    index, kinds = (torch.cat(edges, dim=1)[:, None] + offsets).flatten(1), kinds.repeat(batch)
-    return lambda x: layer(x.flatten(0, 1), index, kinds).view_as(x).to(x.dtype)
+    edge_index = (torch.cat(edges, dim=1)[:, None] + offsets).flatten(1)
+    edge_type = kinds.repeat(batch)
+    return lambda x: layer(x.flatten(0, 1), edge_index, edge_type).view_as(x).to(x.dtype)
 
 
 class PaperModel(nn.Module):
@@ -96,7 +108,8 @@ class PaperModel(nn.Module):
             for _ in range(2)
         )
         for block in self.blocks:
-            block.self_attn.dropout, block.dropout = 0.0, nn.Identity()
+            block.self_attn.dropout = 0.0
+            block.dropout = nn.Identity()
         self.register_buffer("matrices", adjacencies(graph, torch.float32))
         self.weights = nn.ModuleList(
             RGMPConv(channels, channels, learn_rel=False) for _ in range(3)
@@ -110,7 +123,8 @@ class PaperModel(nn.Module):
     @torch.no_grad()
     def take_weights(self, model: RGMP) -> None:
         """Become the same function as `model`, which has a `LabelTransformer`."""
-        encoder, ldm = model.encoder, model.ldm
+        encoder = model.encoder
+        ldm = model.ldm
         self.project.weight.copy_(encoder.project.weight.T)
         self.project.bias.copy_(encoder.project.bias)
         self.rel.copy_(ldm.rel)
@@ -134,11 +148,13 @@ class PaperModel(nn.Module):
             module.load_state_dict(source.state_dict())
 
     def forward(self, x: Tensor) -> Tensor:
-        z, rel = self.project(x).relu().view(len(x), self.readout.out_features, -1), self.rel
+        states = self.project(x).relu().view(len(x), self.readout.out_features, -1)
         for block in self.blocks:
-            z = block(z)
+            states = block(states)
+        rel = self.rel
         for layer, (weights, norm) in enumerate(zip(self.weights, self.norms, strict=True)):
-            rel = self.rel_maps[layer - 1](rel) if layer else rel
-            z = equation_9(z, weights, rel, lambda slot, h: self.matrices[slot] @ h)
-            z = norm(self.dropout(z))
-        return self.readout(z.flatten(1))
+            if layer > 0:
+                rel = self.rel_maps[layer - 1](rel)
+            states = equation_9(states, weights, rel, lambda slot, h: self.matrices[slot] @ h)
+            states = norm(self.dropout(states))
+        return self.readout(states.flatten(1))

@@ -16,24 +16,29 @@ class Net(nn.Module):
         self.readout = nn.Linear(channels, 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        z = self.encode(x).relu().view(len(x), self.graph.num_nodes, -1)  # [B, L, d]
-        z = z + self.conv(z, self.graph.edge_index, self.graph.edge_type)
-        return self.readout(z).squeeze(-1)  # [B, L]
+        states = self.encode(x).relu().view(len(x), self.graph.num_nodes, -1)  # [B, L, d]
+        states = states + self.conv(states, self.graph.edge_index, self.graph.edge_type)
+        return self.readout(states).squeeze(-1)  # [B, L]
 
 
 def main() -> None:
     torch.manual_seed(0)
     data = load_yeast(source="river")
-    X, y = torch.tensor(data.train.X), torch.tensor(data.train.y)
-    model = Net(X.size(1), LabelGraph.from_labels(y, percentiles=(30, 70)))
+    X = torch.tensor(data.train.X)
+    y = torch.tensor(data.train.y)
+    graph = LabelGraph.from_labels(y, percentiles=(30, 70))
+    model = Net(X.size(1), graph)
+
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     for _epoch in range(15):
         for rows in torch.randperm(len(X)).split(128):
             optimizer.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(model(X[rows]), y[rows]).backward()
+            loss = nn.functional.binary_cross_entropy_with_logits(model(X[rows]), y[rows])
+            loss.backward()
             optimizer.step()
 
-    predicted = model(torch.tensor(data.test.X)) > 0
+    with torch.no_grad():
+        predicted = model(torch.tensor(data.test.X)) > 0
     print(f"test example-F1: {metrics.example_f1(data.test.y, predicted):.3f}")
 
 

@@ -15,6 +15,22 @@ from torch_rgmp.explain import plot_explanation, plot_graph, plot_history, plot_
 from torch_rgmp.features import Features, FileLayout
 
 
+def fitted(classifier, data):
+    X = data.full_train.X
+    words = Features(X.shape[1], file=FileLayout(feature_names=data.feature_names))
+    return classifier.fit(X, data.full_train.y, label_names=data.label_names, features=words)
+
+
+def shrink(path, name):
+    """Store a picture with few colours, which makes its file smaller."""
+    picture = Image.open(path).convert("RGB")
+    if name == "graph":
+        picture = picture.quantize(32, Image.Quantize.FASTOCTREE)
+    else:
+        picture = picture.quantize(128)
+    picture.save(path, optimize=True)
+
+
 def main(argv=None, data=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for the pictures")
@@ -25,15 +41,17 @@ def main(argv=None, data=None):
     args.out.mkdir(parents=True, exist_ok=True)
     data = data or load_bibtex()
 
-    def fitted(clf):
-        X, y = data.full_train.X, data.full_train.y
-        words = Features(X.shape[1], file=FileLayout(feature_names=data.feature_names))
-        return clf.fit(X, y, label_names=data.label_names, features=words)
-
-    settings = {"random_state": 0} | ({"max_epochs": args.max_epochs} if args.max_epochs else {})
-    clf = load(args.model) if args.model else fitted(RGMPClassifier(**settings))
-    small = {"channels": 32, "heads": 2, "encoder_layers": 0, "learning_rate": 5e-3}
-    lamp = fitted(LaMPClassifier(max_time=120, **small, **settings))
+    settings = {"random_state": 0}
+    if args.max_epochs:
+        settings["max_epochs"] = args.max_epochs
+    if args.model:
+        clf = load(args.model)
+    else:
+        clf = fitted(RGMPClassifier(**settings), data)
+    small_lamp = LaMPClassifier(
+        channels=32, heads=2, encoder_layers=0, learning_rate=5e-3, max_time=120, **settings
+    )
+    lamp = fitted(small_lamp, data)
 
     row = data.test.X[[args.row]]
     true = np.array(data.label_names)[data.test.y[args.row] == 1]
@@ -48,8 +66,7 @@ def main(argv=None, data=None):
     for name, figure in figures.items():
         path = args.out / f"{name}-{data.name}.png"
         figure.savefig(path, dpi=110)
-        palette = (32, Image.Quantize.FASTOCTREE) if name == "graph" else (128,)  # a smaller file
-        Image.open(path).convert("RGB").quantize(*palette).save(path, optimize=True)
+        shrink(path, name)
 
 
 if __name__ == "__main__":

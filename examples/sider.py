@@ -29,7 +29,8 @@ class MoleculeEncoder(nn.Module):
     def forward(self, molecules: Batch) -> torch.Tensor:
         x = sum(embed(molecules.x[:, column]) for column, embed in enumerate(self.atoms))
         x = self.gin(x, molecules.edge_index).relu()
-        total, mean = (pool(x, molecules.batch) for pool in (global_add_pool, global_mean_pool))
+        total = global_add_pool(x, molecules.batch)
+        mean = global_mean_pool(x, molecules.batch)
         return self.norm(torch.cat([total.log1p(), mean], dim=1))
 
 
@@ -43,7 +44,8 @@ def main(argv: list[str] | None = None) -> None:
     dataset = MoleculeNet(args.root, "SIDER")
     order = np.random.default_rng(args.seed).permutation(len(dataset))
     molecules = [dataset[index] for index in order.tolist()]
-    y, cut = torch.cat([molecule.y for molecule in molecules]).numpy(), len(order) * 9 // 10
+    y = torch.cat([molecule.y for molecule in molecules]).numpy()
+    cut = len(molecules) * 9 // 10  # the last tenth is for testing
     mixed = y[cut:].min(0) < y[cut:].max(0)  # ROC-AUC needs both classes
 
     for title, layers in [("without the LDM", 0), ("with the LDM", 2)]:
@@ -55,7 +57,8 @@ def main(argv: list[str] | None = None) -> None:
             metric="hamming_accuracy",
             max_epochs=args.max_epochs,
             random_state=args.seed,
-        ).fit(molecules[:cut], y[:cut])
+        )
+        classifier.fit(molecules[:cut], y[:cut])
         proba = classifier.predict_proba(molecules[cut:])
         print(f"test ROC-AUC {title}: {roc_auc_score(y[cut:, mixed], proba[:, mixed]):.3f}")
 

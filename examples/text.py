@@ -21,7 +21,8 @@ class TextEncoder(nn.Module):
 
     def __init__(self, backbone: nn.Module, queries: LabelQueries) -> None:
         super().__init__()
-        self.backbone, self.queries = backbone, queries
+        self.backbone = backbone
+        self.queries = queries
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         tokens = self.backbone(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
@@ -29,10 +30,13 @@ class TextEncoder(nn.Module):
 
 
 @torch.no_grad()
-def embed(backbone: nn.Module, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
+def embed(backbone: nn.Module, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    """The frozen encoder's tokens, `[n, T, h]`."""
     batches = list(zip(input_ids.split(64), attention_mask.split(64), strict=True))
-    tokens = [backbone(ids, attention_mask=mask)[0] for ids, mask in tqdm(batches, "embedding")]
-    return torch.cat(tokens), attention_mask
+    tokens = []
+    for ids, mask in tqdm(batches, "embedding"):
+        tokens.append(backbone(input_ids=ids, attention_mask=mask).last_hidden_state)
+    return torch.cat(tokens)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -49,33 +53,41 @@ def main(argv: list[str] | None = None) -> None:
 
     train = io.read(args.train, args.labels)
     test = io.read(args.test, args.labels, label_names=train.label_names)
-    tokenizer, backbone = (
-        AutoTokenizer.from_pretrained(args.model),
-        AutoModel.from_pretrained(args.model),
-    )
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    backbone = AutoModel.from_pretrained(args.model)
 
     def inputs(data: io.Dataset) -> tuple[Tensor, Tensor]:
+        """The two arguments of the encoder's `forward`, for all rows."""
         texts = data.X[args.text].fillna("").tolist()
-        options = {"truncation": True, "padding": True, "max_length": args.max_tokens}
-        encoded = tokenizer(texts, return_tensors="pt", **options)
-        pair = encoded["input_ids"], encoded["attention_mask"]
-        return pair if args.fine_tune else embed(backbone, *pair)
+        encoded = tokenizer(
+            texts, return_tensors="pt", truncation=True, padding=True, max_length=args.max_tokens
+        )
+        ids = encoded["input_ids"]
+        mask = encoded["attention_mask"]
+        if args.fine_tune:
+            return ids, mask
+        return embed(backbone, ids, mask), mask
 
     torch.manual_seed(0)
     queries = LabelQueries(backbone.config.hidden_size, len(train.label_names), channels=64)
+    if args.fine_tune:
+        encoder = TextEncoder(backbone, queries)
+        learning_rate = 1e-4
+    else:
+        encoder = queries
+        learning_rate = 3e-3
     classifier = RGMPClassifier(
-        encoder=TextEncoder(backbone, queries) if args.fine_tune else queries,
-        learning_rate=1e-4 if args.fine_tune else 3e-3,
-        max_epochs=args.max_epochs,
-        random_state=0,
-    ).fit(inputs(train), train.y, label_names=train.label_names)
+        encoder=encoder, learning_rate=learning_rate, max_epochs=args.max_epochs, random_state=0
+    )
+    classifier.fit(inputs(train), train.y, label_names=train.label_names)
 
     X = inputs(test)
     for name, value in classifier.evaluate(X, test.y).items():
         print(f"{name:<25}{value:.3f}")
     print(f"\n{test.X[args.text].iloc[0][:100]}")
     print("true:", ", ".join(np.array(train.label_names)[test.y[0] == 1]))
-    print(classifier.explain(tuple(part[:1] for part in X), top_k=3))
+    first_row = tuple(part[:1] for part in X)
+    print(classifier.explain(first_row, top_k=3))
 
 
 if __name__ == "__main__":

@@ -20,10 +20,13 @@ def main(argv: list[str] | None = None) -> None:
     default = RGMPClassifier(max_epochs=args.max_epochs, random_state=0)
     default.fit(data.full_train.X, data.full_train.y)  # it cross-validates by itself
 
-    scores = [model.evaluate(data.test.X, data.test.y) for model in (paper, default)]
+    paper_scores = paper.evaluate(data.test.X, data.test.y)
+    default_scores = default.evaluate(data.test.X, data.test.y)
     print(f"\n{'Yeast, test rows':<18}{'published':>10}{'paper()':>10}{'default':>10}")
     for name, published in PUBLISHED["yeast"].items():
-        print(f"{name:<18}{published:>10.3f}" + "".join(f"{own[name]:>10.3f}" for own in scores))
+        print(
+            f"{name:<18}{published:>10.3f}{paper_scores[name]:>10.3f}{default_scores[name]:>10.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -13,12 +13,14 @@ from torch_rgmp.analysis._audit import start_audit
 from torch_rgmp.estimators.experts import fit_experts
 from torch_rgmp.estimators.recipes import DefaultRecipe
 
-_REMOVED, _ADDED = 0.1, 0.05  # as shares of the true tags; the added ones fall on any absent cell
+# As shares of the true tags. The added ones fall on any absent cell.
+_REMOVED = 0.1
+_ADDED = 0.05
 
 
 def _held_out_proba(classifier: RGMPClassifier, X: object, y: np.ndarray) -> np.ndarray:
     """The probabilities that `fit` chooses its rules on; NaN in a row that it does not score."""
-    job = start_audit(X, y, random_state=classifier.random_state, estimator=classifier)
+    _, job = start_audit(X, y, random_state=classifier.random_state, estimator=classifier)
     logits = DefaultRecipe().fit(job).held_out.X
     proba = np.full(y.shape, np.nan)
     proba[fit_experts(job).rows] = logits.double().sigmoid().numpy()
@@ -40,7 +42,9 @@ def run(data: Data, seed: int) -> Scores:
     ours = np.full(y.shape, np.nan)
     ours[found["row"], pd.to_numeric(found["label"])] = -np.arange(len(found))
     rows = ~np.isnan(proba).any(1)
-    y, flipped, tags = y[rows], flipped[rows], [np.flatnonzero(row).tolist() for row in y[rows]]
+    y = y[rows]
+    flipped = flipped[rows]
+    tags = [np.flatnonzero(row).tolist() for row in y]
     ranks = {
         "audit": ours[rows],
         "cleanlab": -get_label_quality_scores_per_class(tags, proba[rows]),

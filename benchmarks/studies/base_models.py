@@ -17,7 +17,8 @@ from torch_rgmp.features import Features, FeatureScaler
 
 MODELS = ("logistic", "svm", "trees")
 _FOLDS = 5
-_STEP, _MOST_STEPS = 3.0, 4  # the search for C multiplies or divides it by 3, up to four times
+_STEP = 3.0  # the search for C multiplies or divides it by this
+_MOST_STEPS = 4
 _TUNING_LABELS = 60  # the search looks at this many of the most common
 
 
@@ -53,7 +54,8 @@ def scores(model: str, strength: float, X: Any, y: np.ndarray, new: Any) -> np.n
     found = np.empty((new.shape[0], y.shape[1]), np.float32)
     for label, target in enumerate(y.T):
         seen = ~np.isnan(target)
-        rows, target = X if seen.all() else X[seen], target[seen]
+        rows = X if seen.all() else X[seen]
+        target = target[seen]
         if target.min() == target.max():
             found[:, label] = (2 * target[0] - 1) * (1.5 if model == "svm" else 8)
             continue
@@ -89,8 +91,10 @@ def tuned_strength(model: str, X: Any, y: np.ndarray) -> float:
 
 def held_out_and_test(data: Data, model: str) -> tuple[np.ndarray, np.ndarray]:
     """The tuned model's out-of-fold scores of the training file, and its scores of test rows."""
-    (train, test), y = matrices(data), data.y[data.full]
-    strength, held = tuned_strength(model, train, y), np.empty(y.shape, np.float32)
+    train, test = matrices(data)
+    y = data.y[data.full]
+    strength = tuned_strength(model, train, y)
+    held = np.empty(y.shape, np.float32)
     for fold in _folds(len(y)):
         held[fold] = scores(model, strength, train[~fold], y[~fold], train[fold])
     return held, scores(model, strength, train, y, test)

@@ -13,7 +13,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch_rgmp import datasets, io
 
 _BANKING = [f"banking/fold{index}.json" for index in range(20)]
-_PARTS = ("train", "valid", "test")
+
+
+def _cellcycle(kind: str) -> tuple[list[str], list[str], dict[str, Any]]:
+    stem = f"cellcycle/cellcycle_{kind}"
+    return [f"{stem}.train.arff", f"{stem}.valid.arff"], [f"{stem}.test.arff"], {}
+
+
 # The sets that only the folder TORCH_RGMP_DATA has: training files, test files, how to read them.
 FILES: dict[str, tuple[list[str], list[str], dict[str, Any]]] = {
     "banking": (_BANKING[:18], _BANKING[18:], {"labels": "intents", "columns": "text"}),
@@ -34,11 +40,8 @@ FILES: dict[str, tuple[list[str], list[str], dict[str, Any]]] = {
         ["norberg-birds/birds-test.csv"],
         {"labels": "sp_*"},
     ),
-    **{
-        f"cellcycle-{kind}": (files[:2], files[2:], {})
-        for kind in ("FUN", "GO")
-        for files in [[f"cellcycle/cellcycle_{kind}.{part}.arff" for part in _PARTS]]
-    },
+    "cellcycle-FUN": _cellcycle("FUN"),
+    "cellcycle-GO": _cellcycle("GO"),
 }
 
 
@@ -59,7 +62,9 @@ class Data:
     texts: list[str] | None = None  # that `X` was made from
 
     def part(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        return getattr(self.X, "iloc", self.X)[rows], self.y[rows]
+        if isinstance(self.X, pd.DataFrame | pd.Series):
+            return self.X.iloc[rows], self.y[rows]
+        return self.X[rows], self.y[rows]
 
     def resplit(self, split: int) -> "Data":
         """A random split of the same sizes."""
@@ -73,7 +78,8 @@ class Data:
 def _from_arrays(prefix: Path, num_labels: int) -> Data:
     table = np.load(f"{prefix}_data.npy").astype(np.float32)
     train, val, test = (np.load(f"{prefix}_{part}_idx.npy") for part in ("train", "val", "test"))
-    X, y = table[:, num_labels:], table[:, :num_labels]
+    X = table[:, num_labels:]
+    y = table[:, :num_labels]
     return Data(prefix.name.lower(), X, y, train, val, test, np.concatenate([train, val]))
 
 
@@ -86,7 +92,8 @@ def _split_at(name: str, X: Any, y: np.ndarray, size: int, **more: Any) -> Data:
 def _from_files(name: str) -> Data:
     training, test, options = FILES[name]
     paths = [Path(os.environ["TORCH_RGMP_DATA"], file) for file in (*training, *test)]
-    whole, size = io.read(paths, **options), len(io.read(paths[: len(training)], **options))
+    whole = io.read(paths, **options)
+    size = len(io.read(paths[: len(training)], **options))
     return _split_at(
         name, whole.X, whole.y, size, names=whole.label_names, hierarchy=whole.hierarchy
     )
@@ -108,7 +115,8 @@ def _tox21() -> Data:
 
 def _generated(rows: int) -> Data:
     """400 features and 300 labels, each a rule on two of ten features, which suits trees."""
-    rng, tested = np.random.default_rng(0), 2000
+    rng = np.random.default_rng(0)
+    tested = 2000
     first, second = rng.integers(10, size=(2, 300))
     cuts = rng.uniform(0.3, 1.3, size=(2, 300))
     X = rng.standard_normal((tested + rows, 400), np.float32)[::-1].copy()  # the same test rows
@@ -129,13 +137,19 @@ def load(name: str) -> Data:
     if base == "generated":
         return _generated(int(count))
     if count:
-        data, size = load(base), int(count)
+        data = load(base)
+        size = int(count)
         full = np.random.default_rng(0).permutation(data.full)[:size]
         return replace(data, name=name, full=full, train=full[size // 10 :], val=full[: size // 10])
+    return _benchmark(name)
 
+
+def _benchmark(name: str) -> Data:
+    """A set of `datasets`, as a matrix that holds each of its parts in turn."""
     source = datasets.load_dataset(name)
     parts = [source.train, source.val, source.test, source.full_train]
-    blocks, texts = [part.X for part in parts], None
+    blocks = [part.X for part in parts]
+    texts = None
     if name == "reuters":
         texts = [text for block in blocks for text in block["text"]]
         tfidf = TfidfVectorizer(sublinear_tf=True, min_df=2, dtype=np.float32)

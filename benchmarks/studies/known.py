@@ -27,24 +27,31 @@ class TaggedMLP(nn.Module):
         self.tags = nn.Parameter(torch.zeros(2 * like.out.out_features, hidden))
 
     def forward(self, x: Tensor, known: Tensor | None = None) -> Tensor:
-        net, p = self.network, self.network.encoder
-        h = p.linear(x if not self.training or x.is_sparse_csr else nn.functional.dropout(x, 0.3))
+        network = self.network
+        if self.training and not x.is_sparse_csr:
+            x = nn.functional.dropout(x, 0.3)
+        hidden = network.encoder.linear(x)
         if known is not None:
+            confirmed = (known == 1).float()
             rejected = (known == 0).float() / known.size(1) ** 0.5
-            h = h + torch.cat([(known == 1).float(), rejected], dim=1) @ self.tags
-        return net.out(nn.functional.dropout(h.relu() * net.gain, p.dropout, self.training))
+            hidden = hidden + torch.cat([confirmed, rejected], dim=1) @ self.tags
+        hidden = hidden.relu() * network.gain
+        return network.out(nn.functional.dropout(hidden, network.encoder.dropout, self.training))
 
 
 def _precision(data: Data, predict: Callable[[Any, Any], np.ndarray], seed: int) -> Scores:
     """Precision at 1 among the other labels, on the rows that have more than `count` true ones."""
     X, y = data.part(data.test)
     ticket = np.random.default_rng(seed).random(y.shape) * y
-    rank, plain, scores = (-ticket).argsort(1).argsort(1), predict(X, None), {}
+    rank = (-ticket).argsort(1).argsort(1)
+    plain = predict(X, None)
+    scores = {}
     for count in COUNTS:
         rows = np.flatnonzero(y.sum(1) > count)
         if len(rows):
             shown = rank[rows] < count
-            others, known = np.where(shown, np.nan, y[rows]), np.where(shown, 1, np.nan)
+            others = np.where(shown, np.nan, y[rows])
+            known = np.where(shown, 1, np.nan)
             scores[f"ignoring_{count}"] = metrics.precision_at_k(others, plain[rows])
             scores[f"given_{count}"] = metrics.precision_at_k(others, predict(X[rows], known))
     return scores
@@ -53,7 +60,8 @@ def _precision(data: Data, predict: Callable[[Any, Any], np.ndarray], seed: int)
 def _iterated(classifier: RGMPClassifier, X: Any, rounds: int = 6) -> np.ndarray:
     """Decide the clear labels, then feed back the surest remaining one, again and again."""
     proba = classifier.predict_proba(X)
-    known, rows = np.where(proba < 0.02, 0, np.nan), np.arange(len(proba))
+    known = np.where(proba < 0.02, 0, np.nan)
+    rows = np.arange(len(proba))
     for _ in range(rounds):
         surest = np.where(np.isnan(known), np.abs(proba - 0.5), -1).argmax(1)
         known[rows, surest] = proba[rows, surest] > 0.5

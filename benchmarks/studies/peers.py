@@ -23,12 +23,12 @@ LARGE = 3000  # above this many rows, one fold of the five is held out, and fore
 
 
 def _one_vs_rest(model: Any, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
-    margins = [
-        model.fit(X, column).decision_function(new)
-        if column.min() < column.max()
-        else np.full(new.shape[0], 24 * column[0] - 12)
-        for column in y.T
-    ]
+    margins = []
+    for column in y.T:
+        if column.min() < column.max():
+            margins.append(model.fit(X, column).decision_function(new))
+        else:  # a constant label gets a margin of 12 or -12
+            margins.append(np.full(new.shape[0], 24 * column[0] - 12))
     return special.expit(np.stack(margins, axis=1))
 
 
@@ -74,7 +74,9 @@ def _grid(model: str, words: bool) -> list[dict[str, Any]]:
     if model == "extra-trees":
         shares = ["sqrt"] if words else ["sqrt", 0.3]
         return [{"min_samples_leaf": n, "max_features": f} for n in (1, 3) for f in shares]
-    return [{"C": C} for C in ((1, 3, 10, 30, 100) if words else (0.003, 0.01, 0.03, 0.1, 1))]
+    if words:
+        return [{"C": C} for C in (1, 3, 10, 30, 100)]
+    return [{"C": C} for C in (0.003, 0.01, 0.03, 0.1, 1)]
 
 
 PEERS: dict[str, Callable[..., np.ndarray]] = {
@@ -87,16 +89,24 @@ PEERS: dict[str, Callable[..., np.ndarray]] = {
 
 def run(data: Data, model: str, seed: int) -> Scores:
     """`cpu_s` includes the tuning."""
-    started, words = time.process_time(), sparse.issparse(data.X)
-    (X, y), new = data.part(data.full), data.X[data.test]
+    started = time.process_time()
+    words = sparse.issparse(data.X)
+    X, y = data.part(data.full)
+    new = data.X[data.test]
     if not words or X.data.min() >= 1:
         scaler = (TfidfTransformer() if words else StandardScaler()).fit(X)
-        X, new = scaler.transform(X), scaler.transform(new)
-    folds = list(KFold(5, shuffle=True, random_state=seed).split(y))[: 1 if len(y) > LARGE else 5]
-    held_y, fit, tried = y[np.concatenate([held for _, held in folds])], PEERS[model], []
+        X = scaler.transform(X)
+        new = scaler.transform(new)
+    folds = list(KFold(5, shuffle=True, random_state=seed).split(y))
+    if len(y) > LARGE:
+        folds = folds[:1]
+    held_y = y[np.concatenate([held for _, held in folds])]
+    fit = PEERS[model]
+    tried = []
     with warnings.catch_warnings(action="ignore"):
         for options in _grid(model, words):
-            held = np.vstack([fit(X[a], y[a], X[b], seed, **options) for a, b in folds])
+            of_folds = [fit(X[rest], y[rest], X[fold], seed, **options) for rest, fold in folds]
+            held = np.vstack(of_folds)
             calibrate = _platt(held_y, held) if model == "svm" else lambda proba: proba
             held = calibrate(held)
             scores = under_rules(held_y, held, DecisionRules.fit(held_y, held))

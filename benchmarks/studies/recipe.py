@@ -31,19 +31,30 @@ STATED = (0.8, 0.9)
 _GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")  # which the papers do not score
 
 
+def _swap_ends(pairs: list[list[int]], members: list[int], rng: np.random.Generator) -> None:
+    """Among `members` of `pairs`, turn a-b and c-d into a-d and c-b, if both of those are new."""
+    taken = {frozenset(pairs[member]) for member in members}
+    for first, second in rng.choice(members, (20 * len(members), 2)).tolist():
+        a, b = pairs[first]
+        c, d = pairs[second][:: rng.choice([1, -1])]
+        new = {frozenset((a, d)), frozenset((c, b))}
+        if len({a, b, c, d}) == 4 and new.isdisjoint(taken):
+            taken -= {frozenset((a, b)), frozenset((c, d))}
+            taken |= new
+            pairs[first] = [a, d]
+            pairs[second] = [c, b]
+
+
 def rewired(graph: LabelGraph, seed: int) -> LabelGraph:
     """Swap the ends of random pairs of edges, which keeps each label's degree in each relation."""
-    rng, once = np.random.default_rng(seed), graph.edge_index[0] < graph.edge_index[1]
-    pairs, kinds = graph.edge_index[:, once].T.tolist(), graph.edge_type[once]
+    rng = np.random.default_rng(seed)
+    once = graph.edge_index[0] < graph.edge_index[1]
+    pairs = graph.edge_index[:, once].T.tolist()
+    kinds = graph.edge_type[once]
     for relation in (0, 1):
         members = (kinds == relation).nonzero()[:, 0].tolist()
-        taken = {frozenset(pairs[i]) for i in members}
-        for i, j in rng.choice(members, (20 * len(members), 2)).tolist() if members else ():
-            (a, b), (c, d) = pairs[i], pairs[j][:: rng.choice([1, -1])]
-            new = {frozenset((a, d)), frozenset((c, b))}
-            if len({a, b, c, d}) == 4 and not new & taken:
-                taken ^= new | {frozenset((a, b)), frozenset((c, d))}
-                pairs[i], pairs[j] = [a, d], [c, b]
+        if members:
+            _swap_ends(pairs, members, rng)
     edges = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
     if edges.equal(graph.edge_index[:, once]):  # too few edges to swap: move them to other labels
         edges = torch.from_numpy(rng.permutation(graph.num_nodes))[edges]
@@ -91,8 +102,10 @@ class Fits:
             return fitted_scores(self.data, classifier, seconds) | single
         if model == "mlp":
             return self._networks_alone(classifier, X)
-        if model in ("known", "known-mlp"):
-            return (known.ours if model == "known" else known.mlp)(self.data, classifier, self.seed)
+        if model == "known":
+            return known.ours(self.data, classifier, self.seed)
+        if model == "known-mlp":
+            return known.mlp(self.data, classifier, self.seed)
         classifier.clear_checkpoint(keep_experts=True)
         graph = classifier.graph_
         if model == "no-ldm":
@@ -121,9 +134,8 @@ class Fits:
     def _networks_alone(self, classifier: Any, X: Any) -> Scores:
         stored = torch.load(next(self.folder.glob("expert-networks.*pt")))
         held_y = self.data.y[self.data.full][stored["rows"].numpy()]
-        proba = predict_proba(classifier.model_.experts, classifier.features_.transform(X, ""))[
-            ..., 0
-        ]
+        matrix = classifier.features_.transform(X, "")
+        proba = predict_proba(classifier.model_.experts, matrix)[..., 0]
         seconds = sum(r["seconds"] for r in classifier.history_ if r["stage"] != "graph")
         scores = score_test(self.data, proba, held_y, stored["scores"][..., 0].sigmoid().numpy())
         return scores | {"cpu_s": seconds * torch.get_num_threads()}
@@ -131,7 +143,8 @@ class Fits:
 
 def _stated_precision(classifier: RGMPClassifier, X: Any, y: np.ndarray) -> Scores:
     """The precision and recall at each stated precision, and the best recall in hindsight."""
-    table, seen = classifier.precision_coverage(X, y, precisions=STATED), ~np.isnan(y)
+    table = classifier.precision_coverage(X, y, precisions=STATED)
+    seen = ~np.isnan(y)
     precision, recall, _ = precision_recall_curve(y[seen], classifier.predict_proba(X)[seen])
     found = {}
     for stated in STATED:

@@ -3,7 +3,6 @@
 import time
 from functools import cache, partial
 
-import numpy as np
 from scipy import special
 
 from studies import base_models
@@ -16,18 +15,23 @@ MODELS = [f"refined-{base}{how}" for base in base_models.MODELS for how in ("", 
 
 
 def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
-    scores_of, y = cache(partial(base_models.held_out_and_test, data)), data.y[data.full]
+    scores_of = cache(partial(base_models.held_out_and_test, data))
+    y = data.y[data.full]
 
     def work(model: str, seed: int) -> Scores:
-        _, base, *shuffled = model.split("-")
-        (held, new), started = scores_of(base), time.process_time()
+        base = model.split("-")[1]
+        shuffled = model.endswith("-shuffled")
+        held, new = scores_of(base)
+        started = time.process_time()
         graph = rewired(LabelGraph.from_labels(y, top_k=16), seed) if shuffled else None
         refiner = RGMPRefiner(graph=graph, store_rows=True, random_state=seed, verbose=False)
         refiner.fit(held, y)
         found = {"cpu_s": time.process_time() - started} | refiner.evaluate(new, data.y[data.test])
         if shuffled:
             return found
-        held, new = map(special.expit if base == "svm" else np.asarray, (held, new))
+        if base == "svm":
+            held = special.expit(held)
+            new = special.expit(new)
         return found | {f"base_{k}": v for k, v in score_test(data, new, y, held).items()}
 
     for seed in seeds:

@@ -48,7 +48,8 @@ def _fit(data: Data, classifier: Any) -> Scores:
     X_val, y_val = data.part(data.val)
     started = time.process_time()
     classifier.fit(*data.part(data.train), X_val=X_val, y_val=y_val)
-    seconds, validation = time.process_time() - started, classifier.evaluate(X_val, y_val)
+    seconds = time.process_time() - started
+    validation = classifier.evaluate(X_val, y_val)
     scores = classifier.evaluate(*data.part(data.test))
     extra = {"cpu_s": seconds, "val_f1": _mean_f1(validation)}
     return scores | single_threshold(scores) | extra | {"epochs": len(classifier.history_)}
@@ -56,13 +57,15 @@ def _fit(data: Data, classifier: Any) -> Scores:
 
 def _train(data: Data, model: Any, readout: Any, config: TrainConfig) -> Scores:
     """As `_fit`, for a bare network, whose `readout` starts at the labels' log-odds."""
-    (X, y), (X_val, y_val) = data.part(data.train), data.part(data.val)
+    X, y = data.part(data.train)
+    X_val, y_val = data.part(data.val)
     readout.bias.data = torch.tensor((y.sum(0) + 0.5) / (len(y) + 1)).float().logit()
     started = time.process_time()
     extra = {"epochs": len(train(model, X, y, X_val, y_val, config=config))}
     held = predict_proba(model, X_val)
     rules = DecisionRules.fit(y_val, held, decision="threshold")
-    seconds, validation = time.process_time() - started, under_rules(y_val, held, rules)
+    seconds = time.process_time() - started
+    validation = under_rules(y_val, held, rules)
     scores = under_rules(data.y[data.test], predict_proba(model, data.X[data.test]), rules)
     return scores | extra | {"cpu_s": seconds, "val_f1": _mean_f1(validation)}
 
@@ -91,7 +94,8 @@ def _fit_ordered(data: Data, graph: str, seed: int, args: Namespace) -> Scores:
     if data.texts is None:
         raise ValueError(f"--ordered needs the texts of reuters, which {data.name} lacks")
     counter = CountVectorizer(min_df=2).fit(data.texts[row] for row in data.full)
-    split, numbers = counter.build_analyzer(), counter.vocabulary_
+    split = counter.build_analyzer()
+    numbers = counter.vocabulary_
     X = np.full((len(data.texts), _FIRST_WORDS), -1)
     for row, text in zip(X, data.texts, strict=True):
         words = [numbers[word] for word in split(text) if word in numbers][:_FIRST_WORDS]
@@ -137,16 +141,17 @@ def _search(results: Results, data: Data, model: str, args: Namespace) -> dict[s
         return float(np.mean([run["val_f1"] for run in runs]))
 
     if model in ("paper", "paper-residual"):
-        best, grid = dict(_START), _GRID
+        best = dict(_START)
+        grid = _GRID
     else:  # without the LDM, another rate may suit
         best = _search(results, data, "paper", args)
         grid = {"learning_rate": _GRID["learning_rate"]} if model == "paper-no-ldm" else {}
     if args.full_grid:  # the paper's own axes in every combination; then ours
         axes = {name: values for name, values in grid.items() if name != "composition"}
-        points = [
-            best | dict(zip(axes, own, strict=True)) for own in itertools.product(*axes.values())
-        ]
-        best = max(points, key=merit) if axes else best
+        if axes:
+            combinations = itertools.product(*axes.values())
+            points = [best | dict(zip(axes, values, strict=True)) for values in combinations]
+            best = max(points, key=merit)
         grid = {name: values for name, values in grid.items() if name not in axes}
     elif len(data.train) > _SEARCHED_ROWS:
         return best
@@ -166,12 +171,15 @@ def lamp(results: Results, data: Data, model: str, args: Namespace) -> None:
     """The classifier's defaults at a given width, with the authors' single threshold."""
     options = {"channels": args.channels, "max_epochs": args.max_epochs, "decision": "threshold"}
     setting = f"d {args.channels}, at most {args.max_epochs} epochs"
-    setting += ", words in order" if args.ordered else ""
+    if args.ordered:
+        setting += ", words in order"
     for seed in range(args.seeds):
         graph = model.removeprefix("lamp-")
-        classifier = LaMPClassifier(
-            graph=graph, store_rows=True, random_state=seed, verbose=False, **options
-        )
-        as_set = partial(_fit, data, classifier)
-        work = partial(_fit_ordered, data, graph, seed, args) if args.ordered else as_set
+        if args.ordered:
+            work = partial(_fit_ordered, data, graph, seed, args)
+        else:
+            classifier = LaMPClassifier(
+                graph=graph, store_rows=True, random_state=seed, verbose=False, **options
+            )
+            work = partial(_fit, data, classifier)
         results.run(data, model, seed, work, setting)

@@ -40,8 +40,10 @@ class Results:
         self, data: Data, model: str, seed: int, work: Callable[[], Scores], setting: str = ""
     ) -> Scores:
         """The stored scores of this run, from `work` if there are none yet."""
-        if (scores := self.get(data, model, seed, setting)) is None:
-            scores, key = work(), (data.name, data.split, model, setting, seed)
+        scores = self.get(data, model, seed, setting)
+        if scores is None:
+            scores = work()
+            key = (data.name, data.split, model, setting, seed)
             lines = pd.DataFrame([(*key, name, value) for name, value in scores.items()])
             with self.path.open("a") as file:
                 file.write(lines.to_csv(header=False, index=False, float_format="%.5g"))

@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/accuracy.md, from whatever results there are."""
+"""The tables and the plot of the manual's pages on accuracy, from whatever results there are."""
 
 import argparse
 from collections.abc import Collection
@@ -9,6 +9,7 @@ from report import markdown, publish
 from scipy import stats
 
 from studies.base_models import MODELS as BASE_MODELS
+from studies.copies import CASES
 from studies.known import COUNTS
 from studies.peers import PEERS
 from studies.recipe import ABLATIONS, MEMBERSHIP, STATED
@@ -46,12 +47,19 @@ RANKED = {"norberg-birds": "*0.846*, DMVP-DRNets", "tox21": ""}
 Rows = list[dict[str, object]]
 
 
+def _runs_of(runs: pd.DataFrame, data: str, model: str) -> pd.DataFrame:
+    return runs[(runs["data"] == data) & (runs["model"] == model)]
+
+
 def _groups(runs: pd.DataFrame, models: Collection[str]) -> list[tuple[str, str, pd.DataFrame]]:
-    names = dict.fromkeys([*ORDER, *runs["data"]])
-    found = [
-        (d, m, runs[(runs["data"] == d) & (runs["model"] == m)]) for d in names for m in models
-    ]
-    return [group for group in found if len(group[2])]
+    """The set's name, the model's name and the runs, for each pair that has any."""
+    found = []
+    for data in dict.fromkeys([*ORDER, *runs["data"]]):
+        for model in models:
+            part = _runs_of(runs, data, model)
+            if len(part):
+                found.append((data, model, part))
+    return found
 
 
 def _ours(runs: pd.DataFrame, model: str, with_rows: str) -> list[tuple[str, str, pd.DataFrame]]:
@@ -81,15 +89,22 @@ def _interval(values: pd.Series, sign: str = "", digits: int = 3) -> str:
 def overview(runs: pd.DataFrame) -> Rows:
     """The default beside logistic regression, and beside the peer that did best on test rows."""
     rows: Rows = []
-    for data, title, own in _ours(runs, "default", "store-rows"):
-        if others := {model: part for name, model, part in _groups(runs, PEERS) if name == data}:
-            merit = {model: part[F1S].mean(axis=None) for model, part in others.items()}
-            best = max(merit, key=merit.__getitem__)
-            rows.append(
-                {"data": title, "seeds": len(own), "default": _mean(own, *F1S)}
-                | {"logistic regression": _mean(others.get("logistic", own[:0]), *F1S)}
-                | {"best peer": best, "lead": f"{own[F1S].mean(axis=None) - merit[best]:+.3f}"}
-            )
+    for data, title, ours in _ours(runs, "default", "store-rows"):
+        others = {model: part for name, model, part in _groups(runs, PEERS) if name == data}
+        if not others:
+            continue
+        merit = {model: part[F1S].mean(axis=None) for model, part in others.items()}
+        best = max(merit, key=merit.__getitem__)
+        rows.append(
+            {
+                "data": title,
+                "seeds": len(ours),
+                "default": _mean(ours, *F1S),
+                "logistic regression": _mean(_runs_of(runs, data, "logistic"), *F1S),
+                "best peer": best,
+                "lead": f"{ours[F1S].mean(axis=None) - merit[best]:+.3f}",
+            }
+        )
     return rows
 
 
@@ -110,16 +125,18 @@ def peers(runs: pd.DataFrame) -> Rows:
 
 
 def text(runs: pd.DataFrame) -> Rows:
+    of_texts = runs[runs["data"].isin(TEXTS)]
     return [
-        {"data": data, "model": model, "the three F1s": _mean(part, *F1S)}
-        | {
+        {
+            "data": data,
+            "model": model,
+            "the three F1s": _mean(part, *F1S),
             "their mean": f"{part[F1S].mean(axis=None):.3f}",
             "file, MB": _mean(part, "mb", digits=1),
+            "CPU s": _mean(part, "cpu_s", digits=0),
+            "rows/s": _mean(part, "rows_per_s", digits=0),
         }
-        | {"CPU s": _mean(part, "cpu_s", digits=0), "rows/s": _mean(part, "rows_per_s", digits=0)}
-        for data, model, part in _groups(
-            runs[runs["data"].isin(TEXTS)], ["default", "store-rows", *TEXT_MODELS]
-        )
+        for data, model, part in _groups(of_texts, ["default", "store-rows", *TEXT_MODELS])
     ]
 
 
@@ -127,7 +144,7 @@ def stored_rows(runs: pd.DataFrame) -> Rows:
     """What `store_rows=True` changes, on the sets that are not raw text."""
     rows: Rows = []
     for data, _, part in _groups(runs[~runs["data"].isin(TEXTS)], ["default"]):
-        other = runs[(runs["data"] == data) & (runs["model"] == "store-rows")]
+        other = _runs_of(runs, data, "store-rows")
         if other.empty:
             continue
         measures = ["roc_auc"] if data in RANKED else F1S
@@ -181,12 +198,11 @@ def paper(runs: pd.DataFrame) -> Rows:
     groups = _groups(runs, ["paper", "paper-residual"])
     for data in dict.fromkeys([*(group[0] for group in groups), *PUBLISHED]):
         figures = {TITLES[m]: f"*{value:.3f}*" for m, value in PUBLISHED.get(data, {}).items()}
-        own = [(model, part) for name, model, part in groups if name == data]
-        note = "" if own else "not measured here"
-        rows += [{"data": data, "model": "*published*", "settings": note, **figures}] * bool(
-            figures
-        )
-        for model, part in own:
+        of_data = [(model, part) for name, model, part in groups if name == data]
+        if figures:
+            note = "" if of_data else "not measured here"
+            rows.append({"data": data, "model": "*published*", "settings": note, **figures})
+        for model, part in of_data:
             settings = f"{part['setting'].iloc[0]}, {len(part)} seeds"
             measured = {title: _mean(part, m) for m, title in TITLES.items()}
             rows.append({"data": data, "model": model, "settings": settings, **measured})
@@ -197,7 +213,7 @@ def ldm(runs: pd.DataFrame) -> Rows:
     """The paper's table 4: each seed's gain from the LDM, in percent of the other arm's mean."""
     rows: Rows = []
     for data, model, part in _groups(runs, ["paper-no-ldm", "paper-rewired"]):
-        full = runs[(runs["data"] == data) & (runs["model"] == "paper")].set_index("seed")
+        full = _runs_of(runs, data, "paper").set_index("seed")
         other = part.set_index("seed")[list(TITLES)]
         gain = (100 * (full[list(TITLES)] - other) / other.mean()).dropna(how="all")
         row = {"data": data, "compared with": model.removeprefix("paper-")}
@@ -221,34 +237,35 @@ def stock(runs: pd.DataFrame) -> Rows:
 
 
 def lamp(runs: pd.DataFrame) -> Rows:
-    return [
-        {
-            "data": data,
-            "graph": model[-2:],
-            "settings": setting,
-            "seeds": len(part),
-            "validation F1": _mean(part, "val_f1"),
-            "example-F1": _mean(part, "example_f1"),
-            "published": f"*{LAMP_PUBLISHED[data][model[-2:]]:.3f}*"
-            if data in LAMP_PUBLISHED
-            else "",
-            "CPU s": _mean(part, "cpu_s", digits=0),
-        }
-        for data, model, widths in _groups(runs, ["lamp-el", "lamp-pr", "lamp-fc"])
-        for setting, part in widths.groupby("setting")
-    ]
+    rows: Rows = []
+    for data, model, widths in _groups(runs, ["lamp-el", "lamp-pr", "lamp-fc"]):
+        graph = model.removeprefix("lamp-")
+        published = f"*{LAMP_PUBLISHED[data][graph]:.3f}*" if data in LAMP_PUBLISHED else ""
+        for setting, part in widths.groupby("setting"):
+            rows.append(
+                {
+                    "data": data,
+                    "graph": graph,
+                    "settings": setting,
+                    "seeds": len(part),
+                    "validation F1": _mean(part, "val_f1"),
+                    "example-F1": _mean(part, "example_f1"),
+                    "published": published,
+                    "CPU s": _mean(part, "cpu_s", digits=0),
+                }
+            )
+    return rows
 
 
 def ablation(runs: pd.DataFrame) -> Rows:
     rows: Rows = []
     for data, model, part in _groups(runs, list(ABLATIONS)):
-        full = runs[(runs["data"] == data) & (runs["model"] == "store-rows")].set_index("seed")
+        full = _runs_of(runs, data, "store-rows").set_index("seed")
         if len(full):
             gain = (full[[*F1S, "log_loss"]] - part.set_index("seed")[[*F1S, "log_loss"]]).dropna()
             relative = (100 * gain["log_loss"] / full["log_loss"]).mean()
-            gains = {TITLES[m]: _interval(gain[m], "+") for m in F1S} | {
-                "log loss": f"{relative:+.1f}%"
-            }
+            gains = {TITLES[m]: _interval(gain[m], "+") for m in F1S}
+            gains["log loss"] = f"{relative:+.1f}%"
             rows.append({"data": data, "compared with": model, "seeds": len(gain), **gains})
     return rows
 
@@ -260,9 +277,10 @@ def known(runs: pd.DataFrame) -> Rows:
         for count in COUNTS:
             pair = _mean(part, f"ignoring_{count}", f"given_{count}")
             row[f"{count} given"] = pair.replace("/", "→")
-        plain = runs[(runs["data"] == data) & (runs["model"] == "store-rows")]
+        plain = _runs_of(runs, data, "store-rows")
         if model == "known":
-            before, after = _mean(plain, "subset_accuracy"), _mean(part, "iterated_subset")
+            before = _mean(plain, "subset_accuracy")
+            after = _mean(part, "iterated_subset")
             row["subset accuracy, iterated"] = f"{before} → {after}"
         rows.append(row)
     return rows
@@ -272,16 +290,21 @@ def refiner(runs: pd.DataFrame) -> Rows:
     """In the mean of the three F1s."""
     rows: Rows = []
     for data, model, part in _groups(runs, [f"refined-{base}" for base in BASE_MODELS]):
-        own = part.set_index("seed")[F1S].mean(axis=1)
+        after = part.set_index("seed")[F1S].mean(axis=1)
         before = part[[f"base_{m}" for m in F1S]].mean(axis=None)
-        control = runs[(runs["data"] == data) & (runs["model"] == f"{model}-shuffled")]
-        lost = (own - control.set_index("seed")[F1S].mean(axis=1)).dropna()
+        control = _runs_of(runs, data, f"{model}-shuffled")
+        lost = (after - control.set_index("seed")[F1S].mean(axis=1)).dropna()
         rows.append(
-            {"data": data, "scores from": model.removeprefix("refined-"), "seeds": len(own)}
-            | {"as they are": f"{before:.3f}", "refined": f"{own.mean():.3f}"}
-            | {"gain": _interval(own - before, "+")}
-            | {"lost by shuffling": _interval(lost, "+") if len(lost) else ""}
-            | {"log loss": _mean(part, "base_log_loss", "log_loss").replace("/", "→")}
+            {
+                "data": data,
+                "scores from": model.removeprefix("refined-"),
+                "seeds": len(after),
+                "as they are": f"{before:.3f}",
+                "refined": f"{after.mean():.3f}",
+                "gain": _interval(after - before, "+"),
+                "lost by shuffling": _interval(lost, "+") if len(lost) else "",
+                "log loss": _mean(part, "base_log_loss", "log_loss").replace("/", "→"),
+            }
         )
     return rows
 
@@ -308,17 +331,40 @@ def precision(runs: pd.DataFrame) -> Rows:
     return rows
 
 
+def copies(runs: pd.DataFrame) -> Rows:
+    rows: Rows = []
+    for data, _, part in _groups(runs, ["copies"]):
+        for case in CASES:
+            seeds = part[part["setting"] == case]
+            if seeds.empty:
+                continue
+            given = seeds["labels_given"].sum()
+            precision = "no label given"
+            if given:
+                precision = f"{seeds['labels_right'].sum() / given:.2f} of {given:,.0f} labels"
+            row: dict[str, object] = {"data": data, "the rows given to `fit`": case}
+            row["`fit` said"] = _mean(seeds, "stated_micro_f1", digits=2)
+            row["new rows gave"] = _mean(seeds, "micro_f1", digits=2)
+            row["precision at `min_precision=0.9`"] = precision
+            rows.append(row)
+    return rows
+
+
 def hierarchy(runs: pd.DataFrame) -> Rows:
-    return [
-        {"data": title, "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*"}
-        | {"with the hierarchy": _mean(part, "plain_ap"), "coherent": _mean(part, "coherent_ap")}
-        | {
-            "children above their parent": " → ".join(
-                f"{part[f'{kind}_violations'].mean():.1%}" for kind in ("plain", "coherent")
-            )
-        }
-        for data, title, part in _ours(runs, "coherent", "coherent-store-rows")
-    ]
+    rows: Rows = []
+    for data, title, part in _ours(runs, "coherent", "coherent-store-rows"):
+        before = part["plain_violations"].mean()
+        after = part["coherent_violations"].mean()
+        rows.append(
+            {
+                "data": title,
+                "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*",
+                "with the hierarchy": _mean(part, "plain_ap"),
+                "coherent": _mean(part, "coherent_ap"),
+                "children above their parent": f"{before:.1%} → {after:.1%}",
+            }
+        )
+    return rows
 
 
 def splits(runs: pd.DataFrame) -> Rows:
@@ -337,20 +383,20 @@ def plot_splits(runs: pd.DataFrame, path: object) -> None:
     names = list(dict.fromkeys(group[0] for group in groups))
     figure = Figure(figsize=(8, 2.5 * len(names)), layout="constrained")
     for name, row in zip(names, figure.subplots(len(names), 3, squeeze=False), strict=True):
-        own = {model: part for data, model, part in groups if data == name}
+        by_model = {model: part for data, model, part in groups if data == name}
         for measure, axes in zip(F1S, row, strict=True):
-            values = [part[measure].to_numpy() for part in own.values()]
+            values = [part[measure].to_numpy() for part in by_model.values()]
             axes.violinplot(values, showmeans=True)
             for place, points in enumerate(values, 1):
                 axes.plot(np.full(len(points), place), points, "k.", markersize=3)
-            axes.set_xticks(range(1, len(own) + 1), list(own))
+            axes.set_xticks(range(1, len(by_model) + 1), list(by_model))
             axes.set_title(f"{name}: {TITLES[measure]}", fontsize="medium")
     figure.savefig(path, dpi=110)
 
 
 def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
-    standard, repeated = runs[runs["split"] == 0], runs[runs["split"] > 0]
-    uses = (refiner, audit, precision, hierarchy, known)
+    standard = runs[runs["split"] == 0]
+    repeated = runs[runs["split"] > 0]
     for table in (
         overview,
         peers,
@@ -364,10 +410,16 @@ def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
         stock,
         lamp,
         ablation,
-        *uses,
+        refiner,
+        audit,
+        precision,
+        copies,
+        hierarchy,
+        known,
         splits,
     ):
-        if rows := table(repeated if table is splits else standard):
+        rows = table(repeated if table is splits else standard)
+        if rows:
             name = table.__name__.replace("_", "-")
             publish(f"accuracy-{name}", markdown(pd.DataFrame(rows)), args)
     if splits(repeated) and repeated["split"].nunique() > 1:

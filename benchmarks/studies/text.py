@@ -29,11 +29,13 @@ _FASTTEXT_EPOCHS = {True: (10, 25, 100), False: (25, 100, 400)}  # by whether th
 
 def fitted_scores(data: Data, classifier: RGMPClassifier, fit_seconds: float) -> Scores:
     """The test scores, the model file's size, and the CPU time to fit and to predict."""
-    (X, y), started = data.part(data.test), time.process_time()
+    X, y = data.part(data.test)
+    started = time.process_time()
     classifier.predict_proba(X)
     speed = len(y) / (time.process_time() - started)
     with tempfile.TemporaryDirectory() as folder:
-        classifier.save(path := Path(folder, "model.safetensors"))
+        path = Path(folder, "model.safetensors")
+        classifier.save(path)
         size = path.stat().st_size / 1e6
     return classifier.evaluate(X, y) | {"cpu_s": fit_seconds, "rows_per_s": speed, "mb": size}
 
@@ -98,24 +100,30 @@ def logistic(X: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int, C: float)
 
 def _peer(data: Data, model: str, seed: int) -> Scores:
     """Tuned on folds, as the other peers are, and then refitted."""
-    texts, started = data.X.iloc[:, 0].fillna(""), time.process_time()
+    texts = data.X.iloc[:, 0].fillna("")
+    started = time.process_time()
     large = len(data.full) > peers.LARGE
     if model == "fasttext":
         X = texts.str.lower().str.findall(r"\w+|[^\w\s]").str.join(" ").to_numpy(object)
-        fit, epochs = _fasttext, _FASTTEXT_EPOCHS[large]
+        fit = _fasttext
+        epochs = _FASTTEXT_EPOCHS[large]
         grid = [{"epoch": count, "lr": 0.5, "wordNgrams": n} for count in epochs for n in (1, 2)]
     else:
         X = np.hsplit(TextEncoder.open(_encoder(data), "cpu", False).embed(texts.tolist()), 2)[0]
         X = (X - X[data.full].mean(0)) / X[data.full].std()  # some dimensions never vary
-        fit, grid = logistic, [{"C": C} for C in (0.003, 0.02, 0.15, 1)]
+        fit = logistic
+        grid = [{"C": C} for C in (0.003, 0.02, 0.15, 1)]
     folds = np.array_split(np.random.default_rng(seed).permutation(data.full), 5)
-    folds = folds[: 1 if large else 5]
-    held_y, tried = data.y[np.concatenate(folds)], []
+    if large:
+        folds = folds[:1]
+    held_y = data.y[np.concatenate(folds)]
+    tried = []
     for options in grid:
-        rests = (np.setdiff1d(data.full, fold) for fold in folds)
-        held = np.vstack(
-            [fit(X[a], data.y[a], X[b], seed, **options) for a, b in zip(rests, folds, strict=True)]
-        )
+        of_folds = []
+        for fold in folds:
+            rest = np.setdiff1d(data.full, fold)
+            of_folds.append(fit(X[rest], data.y[rest], X[fold], seed, **options))
+        held = np.vstack(of_folds)
         scores = under_rules(held_y, held, DecisionRules.fit(held_y, held))
         tried.append((sum(scores[name] for name in F1S), options, held))
     _, options, held = max(tried, key=lambda entry: entry[0])

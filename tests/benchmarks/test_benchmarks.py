@@ -108,9 +108,23 @@ def test_the_limit_counts_each_distinct_neighbourhood_once(script):
     assert backward == 2 * (4 + 2) * 100 + 4 * 10
 
 
-def test_scale(script, tmp_path):
-    script("scale").main(["--quick", "--out", str(tmp_path)])
-    assert pd.read_csv(tmp_path / "scale.csv")["edges"].min() > 0
+def test_busy_with_no_other_process_has_each_way_once(script, tmp_path, monkeypatch):
+    busy = script("busy")
+    monkeypatch.setattr(busy.datasets, "load_dataset", lambda name: Namespace(full_train=None))
+    monkeypatch.setattr(busy, "fit_seconds", lambda data, way, epochs: 1.0)
+    busy.main(["--others", "0", "--out", str(tmp_path)])
+    ways = pd.read_csv(tmp_path / "busy-cpu.csv")["way"].tolist()
+    assert ways == [busy.ONE, busy.ALL, busy.SPINNING]
+
+
+def test_many_labels_with_its_ablation_and_tables(script, tmp_path):
+    benchmark = script("many_labels")
+    catalogue = benchmark.data.generated(60, 30, test_rows=20)
+    records = benchmark.runs.run_classifier(catalogue, "shortlist", ablate=True)
+    runs = pd.DataFrame(records).assign(data="finna", device="a processor", versions="some")
+    benchmark.tables.write(runs, Namespace(out=tmp_path, docs=False))
+    assert "shuffled graph" in (tmp_path / "finna-graph.md").read_text()
+    assert runs["others_told"].between(0, 1).all()
 
 
 def test_accuracy_on_own_arrays_resumes(script, tmp_path):
@@ -186,3 +200,14 @@ def test_each_protocol_reads_what_it_may_choose_on(script):
         for name, protocol in protocols.PROTOCOLS.items()
     }
     assert found == {"nothing": 0.1, "the threshold": 0.2, "the epoch": 0.3, "both": 0.4}
+
+
+def test_stated_figures_are_tabulated_beside_achieved_ones(script, tmp_path):
+    X, y = toy(60)
+    train, val, test = np.split(np.arange(60), [25, 30])
+    data = script("studies.data").Data("toy", X, y, train, val, test, np.arange(30))
+    results = script("studies.results").Results(tmp_path)
+    script("studies.copies").run(results, data, ["copies"], range(1))
+    rows = script("studies.tables").copies(results.frame())
+    assert len(rows) == 3
+    assert all(0 < float(row["`fit` said"]) < 0.95 for row in rows)
