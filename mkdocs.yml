@@ -7,11 +7,14 @@ nav:
   - data.md
   - classifiers.md
   - text.md
+  - many-labels.md
   - label-graph.md
   - refine.md
+  - spreadsheet.md
   - command.md
   - method.md
   - accuracy.md
+  - reproductions.md
   - performance.md
   - model-file.md
   - api.md

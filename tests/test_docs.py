@@ -18,11 +18,32 @@ def blocks(page, language):
 RUNNABLE = [page for page in PAGES if page.name != "data.md" and blocks(page, "python")]
 
 
+# A block of Python, and the output that the page shows for it, if any.
+EXAMPLE = re.compile(r"```python\n(.*?)```(?:\n\nThis prints:\n\n```text\n(.*?)```)?", re.DOTALL)
+DECIMAL = re.compile(r"-?\d+\.\d+")
+
+
+def check_output(printed, shown):
+    """The same words, and nearly the same figures: training rounds in each processor's own way."""
+    assert DECIMAL.sub("#", printed).split() == DECIMAL.sub("#", shown).split()
+    printed_figures = [float(figure) for figure in DECIMAL.findall(printed)]
+    shown_figures = [float(figure) for figure in DECIMAL.findall(shown)]
+    assert printed_figures == pytest.approx(shown_figures, abs=0.02)
+
+
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_python_blocks(page, tmp_path, monkeypatch):
+def test_python_blocks(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), {})
+    for code, shown in EXAMPLE.findall(page.read_text(encoding="utf-8")):
+        capsys.readouterr()
+        exec(compile(code, page.name, "exec"), {})
+        if shown:
+            check_output(capsys.readouterr().out, shown)
+
+
+def test_the_layers_page_shows_its_output():
+    _, shown = EXAMPLE.search((ROOT / "docs" / "layer.md").read_text(encoding="utf-8")).groups()
+    assert "test example-F1" in shown
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/index.md"])

@@ -18,6 +18,7 @@ CLASSIFIERS = [
     "explain",
     "estimators.jobs",
     "estimators.experts",
+    "estimators.shortlist",
     "estimators.recipes",
     "estimators.storage",
     "estimators",
