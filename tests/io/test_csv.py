@@ -112,7 +112,7 @@ def test_a_lone_sign_is_read_rightly_or_refused(write, cell, rows):
     try:
         pd.testing.assert_frame_equal(read(path).X, expected)
     except ReadError as error:
-        assert "do not show its encoding" in str(error) and "encoding='cp125" in str(error)
+        assert "too few words to show its encoding" in str(error) and "encoding=" in str(error)
 
 
 def test_a_sign_among_english_words_is_windows_1252(write):
@@ -129,7 +129,7 @@ def test_a_sign_among_english_words_is_windows_1252(write):
 def test_a_stray_line_of_windows_1252_among_utf_8_is_refused(write, text, place):
     lines = [f"{text},a\n".encode()] * 20
     lines.insert(place, "café crème,b\n".encode("cp1252"))
-    with pytest.raises(ReadError, match=f"line {place + 2}: not utf-8 text; set encoding="):
+    with pytest.raises(ReadError, match=f"is UTF-8 and line {place + 2} is not; .* encoding="):
         read(write("t.csv", b"text,t\n" + b"".join(lines)))
 
 

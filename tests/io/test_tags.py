@@ -67,3 +67,11 @@ def test_vectors_are_not_taken_for_tags(write):
 )
 def test_written_lists_round_trip(tags, spell):
     assert parse_tags([spell(tags)]) == [tags]
+
+
+def test_a_large_vocabulary_may_have_an_odd_name_with_a_comma():
+    cells = [f"subject {n}|subject {n + 1}" for n in range(1000)]
+    assert parse_tags([*cells, "herds, flocks|subject 1"])[-1] == ["herds, flocks", "subject 1"]
+    for doubtful in (["subject 1, subject 2"], ["herds, flocks", "pins, badges"]):
+        with pytest.raises(ValueError, match="may be separated by"):
+            parse_tags([*cells, *doubtful])

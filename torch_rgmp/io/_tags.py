@@ -110,7 +110,7 @@ def _find_separator(texts: Collection[str], known: Sequence[str], asker: str) ->
             examples.setdefault(mark, text)
     found = [mark for mark in _SEPARATORS if mark in examples]
     found = [mark for mark in found if mark not in in_names] or found[:1]
-    if len(found) > 1:
+    if len(found) > 1 and not _are_within_names(texts, found[0], found[1:]):
         shown = " and ".join(dict.fromkeys(shorten(examples[mark]) for mark in found))
         raise ValueError(
             f"tags may be separated by {found[0]!r} or by {found[1]!r}, as in {shown}; "
@@ -122,6 +122,14 @@ def _find_separator(texts: Collection[str], known: Sequence[str], asker: str) ->
     if has_hashes and trading_places([*texts, *known], "#"):  # as doccano writes them
         return "#"
     return ""
+
+
+def _are_within_names(texts: Collection[str], separator: str, others: list[str]) -> bool:
+    """Whether only a curated vocabulary's odd name has the `others`, as `herds, flocks and packs`."""
+    tags = {tag.strip() for text in texts for tag in text.split(separator)}
+    parts_of_tags = [_split(tag, "".join(others), whole=()) for tag in tags]
+    divided = [parts for parts in parts_of_tags if len(parts) > 1]
+    return len(divided) * _CURATED <= len(tags) and not any(map(tags.issuperset, divided))
 
 
 def _unbracketed(text: str) -> str:
