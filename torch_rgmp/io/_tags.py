@@ -125,7 +125,7 @@ def _find_separator(texts: Collection[str], known: Sequence[str], asker: str) ->
 
 
 def _are_within_names(texts: Collection[str], separator: str, others: list[str]) -> bool:
-    """Whether only a curated vocabulary's odd name has the `others`, as `herds, flocks and packs`."""
+    """Whether only the odd name of a curated vocabulary has one of the `others`."""
     tags = {tag.strip() for text in texts for tag in text.split(separator)}
     parts_of_tags = [_split(tag, "".join(others), whole=()) for tag in tags]
     divided = [parts for parts in parts_of_tags if len(parts) > 1]

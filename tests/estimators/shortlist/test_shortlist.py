@@ -290,6 +290,18 @@ def test_the_refiner_adds_the_graph_to_another_tools_best_labels(tmp_path):
         RGMPRefiner(**QUIET).fit(y * 0.9, y)
 
 
+def test_a_label_with_just_enough_rows_does_not_give_a_held_out_row_away():
+    rng = np.random.default_rng(0)
+    true = rng.integers(1000, size=3000)
+    y = sparse.eye_array(1000, format="csr")[true]
+    offsets = np.sort(rng.permuted(np.tile(np.arange(1, 1000), (3000, 1)), axis=1)[:, :7])
+    candidates = np.column_stack([true, (true[:, None] + offsets) % 1000])
+    cells = (np.arange(3000).repeat(8), candidates.ravel())
+    blind_scores = sparse.csr_array((rng.random(candidates.size), cells), y.shape)
+    refiner = RGMPRefiner(max_epochs=4, reveal=0.0, **QUIET).fit(blind_scores, y)
+    assert refiner.held_out_["precision_at_1"] < 0.17  # chance is one in eight
+
+
 def test_the_audit_looks_at_every_row_and_finds_planted_mistakes():
     y = Y.tolil()
     removed = {(row, y.rows[row][0]) for row in range(0, 100, 10)}

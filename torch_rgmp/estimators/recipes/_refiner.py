@@ -75,7 +75,6 @@ class RefinerRecipe(RGMPRecipe[RefinerSpec]):
     """Three heads, each of which leaves out a fold, and gives that fold its held-out logits."""
 
     name = "refiner"
-    for_many_labels = "shortlist_refiner"
     takes_scores = True
     offered = False
     rows_held = "the labels of any training row that has a rare one"

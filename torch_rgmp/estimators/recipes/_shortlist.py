@@ -6,6 +6,7 @@ errors that new rows will bring. The model then gets a finder and a graph of all
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -144,7 +145,7 @@ class ShortlistRecipe(RGMPRecipe[ShortlistSpec]):
     def fit_fold(self, job: Job, number: int, rows: np.ndarray, seconds: float | None) -> Fold:
         """A finder and a graph of all training rows but `rows`."""
         if len(rows) < len(job.data.training.rows):  # a single group must serve both ends
-            job = job.without_rows(rows)
+            job = _unaware_of(job, rows)
         finder = self._fit_finder(job, f"finder without fold {number + 1}", seconds)
         return Fold(rows, finder, self.graph_of_a_part(job))
 
@@ -199,6 +200,17 @@ def _held_out_folds(training: Labelled, seed: int) -> list[np.ndarray]:
     fold_of_row = shuffled.group_numbers() % num_folds
     needed = math.ceil(_HELD_OUT_ROWS * num_folds / len(training.rows))
     return [shuffled.rows[fold_of_row == fold] for fold in np.unique(fold_of_row)[:needed]]
+
+
+def _unaware_of(job: Job, rows: np.ndarray) -> Job:
+    """`job` without `rows`, which then do not count towards a label's three rows either.
+
+    Otherwise a label that is left with two would be sure to have its third among `rows`.
+    """
+    job = job.without_rows(rows)
+    if job.data.distinct is None:
+        return job
+    return replace(job, data=replace(job.data, distinct=job.data.distinct_rows()))
 
 
 def _split(training: Labelled, fold: Fold) -> tuple[Fold, Fold]:

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from torch_rgmp._utils.sparse_rows import from_lists, rows_of_values, values_in, with_values
-from torch_rgmp.estimators.shortlist._ranks import best_stored
+from torch_rgmp.estimators.shortlist._ranks import best_in_rows, best_stored
 
 _LABELS_PER_TERM = 64
 _LEAST_SHARE = 0.004  # of a term's rows; words such as "the" would otherwise take most of the time
@@ -95,8 +95,5 @@ def _most_telling(counts: sparse.csr_array, label_rows: np.ndarray) -> sparse.cs
     """`counts [terms, L]` with only each term's best labels, by their cosine with it."""
     term = rows_of_values(counts)
     closeness = counts.data / np.sqrt(label_rows[counts.indices] + _PRIOR_ROWS)
-    order = np.lexsort((-closeness, term))
-    rank = np.arange(counts.nnz) - counts.indptr[term]
-    counts.data[order[rank >= _LABELS_PER_TERM]] = 0
-    counts.eliminate_zeros()
-    return counts
+    best, _ = best_in_rows(term, counts.indices, closeness, _LABELS_PER_TERM)
+    return sparse.csr_array((counts.data[best], (term[best], counts.indices[best])), counts.shape)

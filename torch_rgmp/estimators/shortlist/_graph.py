@@ -6,6 +6,7 @@ from scipy import sparse
 
 from torch_rgmp._utils.labels import split_missing
 from torch_rgmp._utils.sparse_rows import rows_of_values
+from torch_rgmp.estimators.shortlist._ranks import best_in_rows
 from torch_rgmp.graph import LabelGraph
 
 _PULL = 0
@@ -45,8 +46,7 @@ def _pulls(present: sparse.csr_array, top_k: int) -> sparse.csr_array:
     first = first[pulls]
     second = second[pulls]
     phi = covariance[pulls] / (spreads[first] * spreads[second])
-    rank = np.arange(len(first)) - np.searchsorted(first, first)
-    strongest = np.lexsort((second, -phi, first))[rank < top_k]
+    strongest, _ = best_in_rows(first, second, phi, top_k)
     chosen = (phi[strongest], (first[strongest], second[strongest]))
     one_way = sparse.csr_array(chosen, together.shape)
     return one_way.maximum(one_way.T)

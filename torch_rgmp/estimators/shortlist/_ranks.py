@@ -12,13 +12,20 @@ def best_stored(scores: sparse.csr_array, k: int) -> np.ndarray:
     contenders = np.flatnonzero(scores.data >= _kth_highest(scores, k)[row])
     row = row[contenders]
     columns = scores.indices[contenders]
-    # Among equal scores the lower label wins. Otherwise a row's list would depend on its batch.
-    order = np.lexsort((columns, -scores.data[contenders], row))
-    rank = np.arange(len(row)) - np.searchsorted(row, row)
-    is_kept = rank < k
+    places, ranks = best_in_rows(row, columns, scores.data[contenders], k)
     best = np.full((scores.shape[0], k), -1)
-    best[row[is_kept], rank[is_kept]] = columns[order[is_kept]]
+    best[row[places], ranks] = columns[places]
     return best
+
+
+def best_in_rows(
+    row: np.ndarray, column: np.ndarray, merit: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The places of each row's `k` best cells, and their ranks from 0. `row` is ascending."""
+    # Among equals the lower column wins. Otherwise a row's list would depend on its batch.
+    order = np.lexsort((column, -merit, row))
+    ranks = np.arange(len(row)) - np.searchsorted(row, row)
+    return order[ranks < k], ranks[ranks < k]
 
 
 def _kth_highest(scores: sparse.csr_array, k: int) -> np.ndarray:
