@@ -88,10 +88,10 @@ def _run_part(results: Results, part: str) -> None:
     if part == "finna":
         results.add_classifier("finna", ablate=True)
     elif part == "napkinXC":
-        results.add_label_tree("finna", part, {}, refine=True)
+        results.add_label_tree("finna", part, {})
     elif part.startswith("tuned-"):
         tool = part.removeprefix("tuned-")
-        results.add_label_tree("finna", tool, _tuned(results, tool))
+        results.add_label_tree("finna", tool, _tuned(results, tool), refine=tool == "napkinXC")
     elif part == "switch":
         for num_labels in _SWITCH_LABELS:
             for recipe in ("default", "shortlist"):

@@ -39,7 +39,7 @@ def run_label_tree(
         if not refine:
             return [record]
         scores = tree.best(data.test_titles, _BEST)
-    refined = {"model": f"{tool} with RGMPRefiner", "settings": ""}
+    refined = {"model": f"{tool} with RGMPRefiner", "settings": record["settings"]}
     return [record, refined | _accuracy(data, _refined(data, scores))]
 
 

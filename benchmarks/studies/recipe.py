@@ -21,11 +21,11 @@ from torch_rgmp.training import predict_proba
 
 ABLATIONS = ("no-ldm", "no-edges", "rewired", "pull-only")
 MEMBERSHIP = ("membership", "membership-store-rows", "membership-logistic")
-_WITHOUT_ROWS = ("default", "coherent", "membership", "membership-logistic")
 MODELS = (
-    *_WITHOUT_ROWS,
-    *("store-rows", "coherent-store-rows", "membership-store-rows"),
-    *("mlp", "known", "known-mlp", "precision", *ABLATIONS),  # these too have `store_rows=True`
+    *("default", "store-rows", "coherent", "coherent-store-rows"),
+    *("mlp", "known", "known-mlp", "precision"),
+    *MEMBERSHIP,
+    *ABLATIONS,
 )
 STATED = (0.8, 0.9)
 _GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")  # which the papers do not score
@@ -160,5 +160,5 @@ def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
             with_rows = Fits(data, seed, Path(folder, "with"), store_rows=True)
             # Ablations come last, since they leave the heads of other graphs in the folder.
             for model in sorted(models, key=ABLATIONS.__contains__):
-                fits = without_rows if model in _WITHOUT_ROWS else with_rows
+                fits = with_rows if model.endswith("store-rows") else without_rows
                 results.run(data, model, seed, partial(fits.scores, model))

@@ -260,7 +260,7 @@ def lamp(runs: pd.DataFrame) -> Rows:
 def ablation(runs: pd.DataFrame) -> Rows:
     rows: Rows = []
     for data, model, part in _groups(runs, list(ABLATIONS)):
-        full = _runs_of(runs, data, "store-rows").set_index("seed")
+        full = _runs_of(runs, data, "default").set_index("seed")
         if len(full):
             gain = (full[[*F1S, "log_loss"]] - part.set_index("seed")[[*F1S, "log_loss"]]).dropna()
             relative = (100 * gain["log_loss"] / full["log_loss"]).mean()
@@ -277,7 +277,7 @@ def known(runs: pd.DataFrame) -> Rows:
         for count in COUNTS:
             pair = _mean(part, f"ignoring_{count}", f"given_{count}")
             row[f"{count} given"] = pair.replace("/", "→")
-        plain = _runs_of(runs, data, "store-rows")
+        plain = _runs_of(runs, data, "default")
         if model == "known":
             before = _mean(plain, "subset_accuracy")
             after = _mean(part, "iterated_subset")

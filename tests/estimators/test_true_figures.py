@@ -90,6 +90,13 @@ def test_validation_rows_of_which_half_were_trained_on(quick, model, form):
     assert_true_of_new_rows(classifier, rng, form)
 
 
+def test_even_a_few_validation_rows_that_were_trained_on_do_not_count(quick):
+    numbers, _, y = draw(np.random.default_rng(0), 300)
+    clean = quick().fit(numbers[:200], y[:200], X_val=numbers[200:], y_val=y[200:])
+    mixed = quick().fit(numbers[:200], y[:200], X_val=numbers[197:], y_val=y[197:])
+    assert mixed.held_out_ == clean.held_out_
+
+
 def memorising_model(form):
     trees = ExtraTreesClassifier(30, random_state=0)
     if form is with_noise:

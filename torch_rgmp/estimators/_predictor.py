@@ -24,12 +24,7 @@ from torch_rgmp._utils.labels import (
 )
 from torch_rgmp._utils.messages import argument
 from torch_rgmp._utils.sparse_rows import as_matrix, values_at
-from torch_rgmp._utils.typing import (
-    Labels,
-    Matrix,
-    Numbers,
-    Rows,
-)
+from torch_rgmp._utils.typing import Labels, Matrix, Numbers, Rows
 from torch_rgmp.decisions import Adjustments, Constraints, DecisionRules
 from torch_rgmp.estimators._scoring import ProbaBatch, Scoring, in_form, joined
 from torch_rgmp.features import Features

@@ -12,19 +12,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from torch_rgmp._utils.labels import (
-    label_shape,
-)
+from torch_rgmp._utils.labels import label_shape
 from torch_rgmp._utils.messages import listing, option
-from torch_rgmp._utils.typing import (
-    Device,
-    FilePath,
-    Labels,
-    Monitor,
-    Numbers,
-    RandomState,
-    Rows,
-)
+from torch_rgmp._utils.typing import Device, FilePath, Labels, Monitor, Numbers, RandomState, Rows
 from torch_rgmp.decisions import DecisionRules
 from torch_rgmp.estimators._held_out import assess
 from torch_rgmp.estimators._predictor import DeclaredRelations, Predictor

@@ -98,14 +98,16 @@ def validation_rows(X_val: Any, y_val: Labels, label_names: list[str]) -> Labell
 def copies_to_leave_out(
     copies: Copies, training: Labelled, validation: Labelled, *, must_resume: bool = False
 ) -> np.ndarray | None:
-    """The validation rows that copy training rows, if they are enough to flatter a model.
+    """The validation rows that copy training rows, if any do.
 
     If too few others are left, the rows are refused; or, with `must_resume`, they all stay.
     """
     is_copy = copies.trained_on(training.rows)[validation.rows]
     num_copies = int(is_copy.sum())
-    if are_rare(num_copies, len(is_copy)):  # as nearly all real data has, and new rows will too
+    if not num_copies:
         return None
+    if are_rare(num_copies, len(is_copy)):  # as nearly all real data has, so it is no news
+        return validation.rows[is_copy]
     found = f"{num_copies:,} of the {len(is_copy):,} validation rows are copies of training rows"
     if len(is_copy) - num_copies >= min(num_copies, _ENOUGH_NEW_ROWS):
         warnings.warn(f"{found}, and are left out", stacklevel=4)  # the caller of `fit`
