@@ -69,9 +69,29 @@ def test_written_lists_round_trip(tags, spell):
     assert parse_tags([spell(tags)]) == [tags]
 
 
-def test_a_large_vocabulary_may_have_an_odd_name_with_a_comma():
-    cells = [f"subject {n}|subject {n + 1}" for n in range(1000)]
-    assert parse_tags([*cells, "herds, flocks|subject 1"])[-1] == ["herds, flocks", "subject 1"]
-    for doubtful in (["subject 1, subject 2"], ["herds, flocks", "pins, badges"]):
-        with pytest.raises(ValueError, match="may be separated by"):
-            parse_tags([*cells, *doubtful])
+SUBJECTS = [f"subject {n}|subject {n + 1}" for n in range(1000)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"Surname {n}, Forename" for n in range(30)],
+        ["subject 1, subject 2"],
+        ["subject 1/subject 2"],
+    ],
+)
+def test_a_large_vocabulary_may_have_odd_names(names):
+    assert parse_tags(SUBJECTS + names)[1000:] == [[name] for name in names]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"subject {n}, subject 9" for n in range(3)],
+        [f"subject {n}/subject 9" for n in range(3)],
+        [f"other {n}, further {n}" for n in range(100)],
+    ],
+)
+def test_a_large_vocabulary_with_a_second_separator_is_refused(cells):
+    with pytest.raises(ValueError, match="set separator="):
+        parse_tags(SUBJECTS + cells)

@@ -22,6 +22,15 @@ _FLAG = r"(-1|-100|[01])(\.0*)?|true|false|nan|none|null"  # -1 and -100 mark a 
 _SCORE = r"[01]|0?[.,][0-9]+|1[.,]0+|[0-9.,]+ ?%"
 _NUMBER = r"[-+]?[0-9]*\.?[0-9]+\.?(e[-+]?[0-9]+)?"
 _NAME_AND_VALUE = rf".*\S\s*([:=]|\s\()\s*({_FLAG}|{_SCORE}|yes|no)\)?"
+_CURATED = 1000  # labels, for each odd name
+
+
+def are_meant(num_odd: int, num_labels: int) -> bool:
+    """Whether a vocabulary is so large and so clean that its few odd names are no slips.
+
+    A library's 25,000 subjects have a handful, such as `Windows` beside `windows`.
+    """
+    return max(num_odd, 1) * _CURATED <= num_labels
 
 
 @cache
@@ -99,12 +108,15 @@ def check_split(
     tags = sorted({tag for row in parts.values() for tag in row})
     if marks:  # in a column that has a separator, spaces are within tags
         joined = _joined_labels(tags, known, "/+")
+        if are_meant(len(joined), len(tags)):  # such as HIV/AIDS
+            joined = []
     elif known is not None:
         joined = _joined_labels(tags, known, f"{_MARKS} ")
     else:
-        joined = _joined_tag(tags, listed)
-    if joined is not None:
-        tag, mark = joined
+        found = _joined_tag(tags, listed)
+        joined = [found] if found else []
+    if joined:
+        tag, mark = joined[0]
         raise ValueError(
             f"{shorten(tag)} may be one tag or several; set {option(asker, marks + mark)} to "
             f"split it, or {option(asker, marks)} to keep it whole"
@@ -132,8 +144,9 @@ def _parts(text: str, mark: str) -> list[str]:
 
 def _joined_labels(
     tags: Sequence[str], known: Sequence[str] | None, marks: str
-) -> tuple[str, str] | None:
-    """A tag that is not known but consists of labels, and the one of `marks` between them."""
+) -> list[tuple[str, str]]:
+    """Each tag that is not known but consists of labels, with the one of `marks` between them."""
+    joined = []
     labels = set(map(fold, tags if known is None else known))
     for tag in tags:
         if known is not None and fold(tag) in labels:
@@ -141,8 +154,8 @@ def _joined_labels(
         for mark in marks:
             parts = _parts(fold(tag), mark) if mark in tag else []
             if len(parts) > 1 and labels.issuperset(parts):
-                return tag, mark
-    return None
+                joined.append((tag, mark))
+    return joined
 
 
 def _joined_tag(tags: Sequence[str], listed: Collection[str]) -> tuple[str, str] | None:

@@ -9,9 +9,15 @@ from functools import cache
 from torch_rgmp._utils.messages import option, shorten
 from torch_rgmp._utils.names import fold, tidy
 from torch_rgmp.io._tag_cells import Tags, hashable
-from torch_rgmp.io._tag_doubts import check_are_tags, check_split, splitter, trading_places
+from torch_rgmp.io._tag_doubts import (
+    are_meant,
+    check_are_tags,
+    check_split,
+    splitter,
+    trading_places,
+)
 from torch_rgmp.io._tag_objects import Tag
-from torch_rgmp.io.cells import clean
+from torch_rgmp.io.cells import are_rare, clean
 
 _SEPARATORS = "|;,\t\u3001\uff0c\uff1b\u060c"  # the last four are those of other scripts
 # What stands in brackets or quotes is never split: Delivery (post, courier).
@@ -21,9 +27,6 @@ _ENCLOSED = re.compile(
 _HAS_BRACKETS = re.compile(r'[(\[{"\uff08]')
 _IN_ANGLES = re.compile(r"(<[^<>]+>\s*)+")  # as Stack Exchange writes tags
 _BARE_LIST = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([^(),]*,[^()]*\)|\(\)")
-# A vocabulary with this many labels for each second spelling is curated, and means the difference:
-# a library's 25,000 subjects have four, such as Windows beside windows.
-_CURATED = 1000
 _MOST_PARTS = 8  # that a known tag has between separators, as `Post, courier` has two
 _INNER_HASH = re.compile(r"\S#\w")
 
@@ -129,7 +132,8 @@ def _are_within_names(texts: Collection[str], separator: str, others: list[str])
     tags = {tag.strip() for text in texts for tag in text.split(separator)}
     parts_of_tags = [_split(tag, "".join(others), whole=()) for tag in tags]
     divided = [parts for parts in parts_of_tags if len(parts) > 1]
-    return len(divided) * _CURATED <= len(tags) and not any(map(tags.issuperset, divided))
+    num_doubtful = sum(map(tags.issuperset, divided))
+    return are_rare(len(divided), len(tags)) and are_meant(num_doubtful, len(tags))
 
 
 def _unbracketed(text: str) -> str:
@@ -186,7 +190,7 @@ def _spellings(
     ranked = sorted(spellings, key=lambda name: (spellings[name], -len(name), name), reverse=True)
     for name in ranked:
         labels.setdefault(_key(name), name)
-    is_curated = not known and (len(spellings) - len(labels)) * _CURATED <= len(labels)
+    is_curated = not known and are_meant(len(spellings) - len(labels), len(labels))
     exact = set(spellings if is_curated else known)
     return {tag: name if name in exact else labels[_key(name)] for tag, name in written.items()}
 
