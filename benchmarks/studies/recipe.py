@@ -13,7 +13,7 @@ from sklearn.metrics import precision_recall_curve
 from studies import known, membership
 from studies.data import Data
 from studies.results import Results, Scores, score_test, single_threshold
-from studies.text import fitted_scores
+from studies.text import fitted_scores, recipe_for
 from torch_rgmp import LabelGraph, RGMPClassifier
 from torch_rgmp.graph import Relation
 from torch_rgmp.metrics import average_precision
@@ -76,7 +76,8 @@ class Fits:
     def fit(self, **options: Any) -> RGMPClassifier:
         shared = {"checkpoint": self.folder, "random_state": self.seed, "verbose": False}
         X, y = self.data.part(self.data.full)
-        classifier = RGMPClassifier(store_rows=self.store_rows, **shared, **options)
+        recipe = recipe_for(self.store_rows)
+        classifier = RGMPClassifier(recipe=recipe, store_rows=self.store_rows, **shared, **options)
         return classifier.fit(X, y, label_names=self.data.names)
 
     @cached_property

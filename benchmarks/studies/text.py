@@ -44,11 +44,18 @@ def _encoder(data: Data) -> str:
     return _MULTILINGUAL if data.name.endswith("-deu") else _ENGLISH
 
 
+def recipe_for(store_rows: bool) -> str:
+    """Stored rows are measured with the kernels that use them, and so never with a shortlist."""
+    return "default" if store_rows else "auto"
+
+
 def _ours(data: Data, model: str, seed: int) -> Scores:
+    store_rows = model.endswith("store-rows")
     classifier = RGMPClassifier(
+        recipe=recipe_for(store_rows),
         text_encoder=_encoder(data),
         fine_tune=model.startswith("fine-tune"),
-        store_rows=model.endswith("store-rows"),
+        store_rows=store_rows,
         random_state=seed,
         verbose=False,
     )

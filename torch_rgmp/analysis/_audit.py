@@ -107,7 +107,8 @@ def start_audit(
     _check_estimator(estimator)
     y, label_names = named_labels(y, label_names)
     recipe: Recipe[Any] = DefaultRecipe()
-    is_chosen = estimator.recipe == "auto" and needs_shortlist(X, y, *y.shape)
+    is_auto = estimator.recipe == "auto"
+    is_chosen = is_auto and needs_shortlist(X, y, *y.shape, features, estimator.column_types)
     if is_chosen or estimator.recipe == ShortlistRecipe.name:
         recipe = ShortlistRecipe()
     recipe.check_size(len(label_names))

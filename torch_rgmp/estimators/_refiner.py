@@ -128,7 +128,9 @@ class RGMPRefiner(GraphClassifier):
     def _recipe(self) -> Recipe[Any]:
         return RECIPES["refiner"]
 
-    def _recipe_for(self, X: Rows, y: Labels, num_rows: int, num_labels: int) -> Recipe[Any]:
+    def _recipe_for(
+        self, X: Rows, y: Labels, num_rows: int, num_labels: int, features: Features | None
+    ) -> Recipe[Any]:
         if sparse.issparse(X):  # `fit` has made any other scores dense
             return RECIPES[ShortlistRefinerRecipe.name]
         return self._recipe()

@@ -80,7 +80,9 @@ class MultiLabelClassifier(Predictor, ClassifierMixin, BaseEstimator, ABC):
     def _recipe(self) -> Recipe[Any]:
         """The recipe that the parameters ask for."""
 
-    def _recipe_for(self, X: Rows, y: Labels, num_rows: int, num_labels: int) -> Recipe[Any]:
+    def _recipe_for(
+        self, X: Rows, y: Labels, num_rows: int, num_labels: int, features: Features | None
+    ) -> Recipe[Any]:
         """`_recipe`, or one that takes its place on such data."""
         return self._recipe()
 
@@ -126,7 +128,7 @@ class MultiLabelClassifier(Predictor, ClassifierMixin, BaseEstimator, ABC):
         """
         started = time.monotonic()
         num_rows, num_labels = self._label_shape(y, label_names)
-        recipe = self._recipe_for(X, y, num_rows, num_labels)
+        recipe = self._recipe_for(X, y, num_rows, num_labels, features)
         settings = self._settings(recipe)
         recipe.check_size(num_labels)
         with sharing_cores():

@@ -17,7 +17,7 @@ from torch_rgmp.estimators.recipes import RECIPES, Recipe, needs_shortlist, rgmp
 from torch_rgmp.estimators.shortlist import OneShortlist, ShortlistRGMP
 from torch_rgmp.estimators.storage import began_with_all_labels
 from torch_rgmp.explain import Explanation, explain_row
-from torch_rgmp.features import FeatureScaler, RowParts
+from torch_rgmp.features import Features, FeatureScaler, RowParts
 from torch_rgmp.graph import LabelGraph, Relation
 
 
@@ -248,12 +248,14 @@ class RGMPClassifier(GraphClassifier):
     def _recipe(self) -> Recipe[Any]:
         return rgmp_recipe(self.recipe, self.encoder)
 
-    def _recipe_for(self, X: Rows, y: Labels, num_rows: int, num_labels: int) -> Recipe[Any]:
+    def _recipe_for(
+        self, X: Rows, y: Labels, num_rows: int, num_labels: int, features: Features | None
+    ) -> Recipe[Any]:
         recipe = self._recipe()
         if self.recipe != "auto" or recipe.for_many_labels is None or self.fine_tune:
             return recipe
         if began_with_all_labels(self.checkpoint):
             return recipe
-        if needs_shortlist(X, y, num_rows, num_labels):
+        if needs_shortlist(X, y, num_rows, num_labels, features, self.column_types):
             return RECIPES[recipe.for_many_labels]
         return recipe

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 from torch_rgmp.features._column import Column, cells_of
 from torch_rgmp.features._hashes import hashed
 from torch_rgmp.features._rare import LEAST_ROWS
-from torch_rgmp.io.cells import as_text
+from torch_rgmp.io.cells import Cell, as_text
 
 _MOST_TERMS = 30_000  # bounds the first layer of a network, and the model file
 # From this many rows on, a term that is in only one of them is more noise than signal.
@@ -118,7 +118,11 @@ class TextColumn(Column):
         return counts[:, :unknown]
 
     def raw(self, series: pd.Series) -> sparse.csr_matrix:
-        weights = self.counts(texts_of(series))
+        return self.weights(texts_of(series))
+
+    def weights(self, texts: Sequence[str]) -> sparse.csr_matrix:
+        """`[n, terms]`: the TF-IDF of each text."""
+        weights = self.counts(texts)
         if not weights.nnz:
             return weights
         weights.data = (1 + np.log(weights.data)) * self._rarities[weights.indices]
@@ -151,8 +155,12 @@ def _at_least(rows: int, counts: Counter[str]) -> Counter[str]:
 
 def texts_of(series: pd.Series) -> list[str]:
     """Cells as strings: an empty cell is an empty text, and a list is its items."""
-    items = (cell if isinstance(cell, list) else [cell] for cell in cells_of(series))
-    return [" ".join(as_text(item) for item in cell if item is not None) for cell in items]
+    return [cell if isinstance(cell, str) else _as_one_text(cell) for cell in cells_of(series)]
+
+
+def _as_one_text(cell: Cell) -> str:
+    items = cell if isinstance(cell, list) else [cell]
+    return " ".join(as_text(item) for item in items if item is not None)
 
 
 def tokenize(text: str) -> list[str]:

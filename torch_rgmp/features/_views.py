@@ -89,15 +89,14 @@ class GramView(View):
         return cls(pairs, characters)
 
     def transform(self, frame: pd.DataFrame, texts: list[str]) -> Matrix:
-        series = pd.Series(texts)
-        pairs = _PAIRS_NORM * self.pairs.raw(series)
-        characters = _CHARACTERS_NORM * self.characters.raw(series)
+        pairs = _PAIRS_NORM * self.pairs.weights(texts)
+        characters = _CHARACTERS_NORM * self.characters.weights(texts)
         return sparse.csr_array(sparse.hstack([pairs, characters]), dtype=np.float32)
 
     def label_rows(self, texts: list[str]) -> Matrix:
         """The share that each run of characters has in a label's text."""
         no_pairs = sparse.csr_array((len(texts), len(self.pairs.frequencies)))
-        shares = self.characters.raw(pd.Series(texts)).power(2)
+        shares = self.characters.weights(texts).power(2)
         return sparse.csr_array(sparse.hstack([no_pairs, shares]), dtype=np.float32)
 
     def state(self) -> dict[str, Any]:

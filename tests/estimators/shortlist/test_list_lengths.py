@@ -23,7 +23,7 @@ def refiner():
 @pytest.mark.parametrize("known", [None, [["0", "1"]]])
 def test_the_explanation_of_a_short_list_is_of_its_prediction(refiner, known):
     proba = refiner.predict_proba(SCORES[[0]], known=known)[0]
-    assert np.count_nonzero(proba) < 96
+    assert np.count_nonzero(proba) < 48
     explained = refiner.explain(SCORES[[0]], known=known).labels["probability"]
     np.testing.assert_allclose(explained, proba[explained.index.astype(int)], atol=1e-5)
 

@@ -47,7 +47,7 @@ def test_it_learns_and_its_held_out_figures_hold(fitted):
 def test_every_form_of_a_prediction_agrees(fitted):
     listed = fitted.predict_proba(NEW_TITLES, sparse=True)
     dense = fitted.predict_proba(NEW_TITLES)
-    assert np.diff(listed.indptr).max() == 96
+    assert np.diff(listed.indptr).max() == 48
     np.testing.assert_array_equal(listed.toarray(), dense)
 
     decided = fitted.predict(NEW_TITLES)
@@ -89,7 +89,7 @@ def test_a_known_label_brings_its_partner_which_no_word_tells_of():
 def test_the_graph_adds_the_labels_that_the_first_candidates_pull(fitted):
     finder = fitted.model_.finder
     X = fitted.features_.transform(NEW_TITLES[:1], "the test")
-    first = finder.best(finder.read(X), 96)[0]
+    first = finder.best(finder.read(X), 48)[0]
     outsider = np.setdiff1d(np.arange(LABELS), first)[0]
     edge = torch.tensor([[first[0]], [outsider]])
     for kind, is_added in ((0, True), (1, False)):
@@ -153,18 +153,21 @@ def test_many_labels_get_a_shortlist_unasked_and_nothing_is_made_dense(monkeypat
     [
         (20_000, 1000, 3, ["a title"], True),
         (20_000, 1000, 3, sparse.csr_array((1, 9)), True),
-        (20_000, 1000, 3, pd.DataFrame({"title": ["a title"], "pages": [3]}), True),
+        (20_000, 1000, 3, pd.DataFrame({"title": TITLES, "pages": 3}), True),
+        (20_000, 1000, 3, pd.DataFrame({"id": ["DOC-1", "DOC-2"], "pages": [3, 4]}), False),
         (20_000, 1000, 3, np.zeros((1, 9)), False),
         (20_000, 1000, 19, ["a title"], False),
-        (10_000, 1000, 3, ["a title"], False),
-        (20_000, 900, 3, ["a title"], False),
+        (12_000, 735, 3, ["a title"], True),
+        (20_000, 900, 3, sparse.csr_array((1, 9)), False),
+        (5000, 1000, 3, ["a title"], False),
+        (50_000, 400, 3, ["a title"], False),
         (10, 5001, 19, np.zeros((1, 9)), True),
     ],
 )
 def test_where_the_shortlist_takes_over(rows, labels, per_row, X, expected):
     y = sparse.csr_array(np.ones((rows, per_row)))
     y.resize(rows, labels)
-    assert _switch.needs_shortlist(X, y, rows, labels) == expected
+    assert _switch.needs_shortlist(X, y, rows, labels, None, None) == expected
 
 
 def test_labels_past_the_limit_are_refused():

@@ -144,9 +144,11 @@ class ShortlistRecipe(RGMPRecipe[ShortlistSpec]):
 
     def fit_fold(self, job: Job, number: int, rows: np.ndarray, seconds: float | None) -> Fold:
         """A finder and a graph of all training rows but `rows`."""
-        if len(rows) < len(job.data.training.rows):  # a single group must serve both ends
+        num_rows = len(job.data.training.rows)
+        if len(rows) < num_rows:  # a single group must serve both ends
             job = _unaware_of(job, rows)
         finder = self._fit_finder(job, f"finder without fold {number + 1}", seconds)
+        finder.extrapolate(num_rows / len(job.data.training.rows))
         return Fold(rows, finder, self.graph_of_a_part(job))
 
     def fit_head(self, job: Job, folds: list[Fold]) -> tuple[ShortlistHead, History]:

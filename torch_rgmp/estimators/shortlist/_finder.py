@@ -39,5 +39,12 @@ class Finder(nn.Module, ABC):
     def scores(self, x: sparse.csr_array, candidates: np.ndarray) -> np.ndarray:
         """`[B, K, C]` for the `candidates [B, K]`. Those of padding are never read."""
 
+    def extrapolate(self, factor: float) -> None:
+        """Score as if fitted on `factor` times as many rows, as far as that can be foreseen.
+
+        A head learns from finders of a part of the rows. If that of all rows gave higher scores,
+        the head would be too sure, and a stated precision would not hold.
+        """
+
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         return self  # so that `model.to(device)` leaves the buffers where scipy can read them

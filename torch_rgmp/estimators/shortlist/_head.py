@@ -76,7 +76,7 @@ class ShortlistHead(nn.Module):
         states = self.embed(torch.cat([scores, of_known], dim=-1))
         states = (states + self.from_best(best)).relu().masked_fill(is_padding, 0)
         # Not the mean over K, which grows in a batch where one row has very many known labels.
-        of_row = states.sum(1, keepdim=True) / min(states.size(1), LENGTH)
+        of_row = states.sum(1, keepdim=True) / LENGTH
         states = (self.mix(states) + self.from_row(of_row)).relu()
 
         informed = self.ldm(states, self._edge_weights(), candidates=candidates)

@@ -93,6 +93,10 @@ class LearnedFinder(Finder):
         finder.names = name_terms
         return finder
 
+    def extrapolate(self, factor: float) -> None:
+        for counts in (self.counts.counts, self.counts.term_rows, self.counts.label_rows):
+            counts.mul_(factor)
+
     def read(self, X: Matrix) -> sparse.csr_array:
         return self.columns(X)[:, self.kept.numpy()].sorted_indices()
 

@@ -19,9 +19,8 @@ from torch_rgmp.estimators.shortlist._ranks import best_stored, merged
 from torch_rgmp.graph import LabelGraph
 
 LENGTH = 96
-_PULLED = 16  # of those, by the first candidates; and as many by confirmed labels
+_LEAST_LABELS = 2000  # for the whole length; among cooking's 735, half of it did as well
 _PULLING = 16  # first candidates
-_MOST_CONFIRMED = 32  # further ones would crowd out the labels that are still open
 _BATCH_ROWS = 256
 
 
@@ -34,12 +33,22 @@ class Shortlists(NamedTuple):
 
 
 class Shortlister:
-    """Makes shortlists with a finder and a graph."""
+    """Makes shortlists with a finder and a graph.
+
+    Attributes:
+        length: K.
+        num_pulled: How many of those the first candidates pull, and so do confirmed labels.
+        most_confirmed: Further ones would crowd out the labels that are still open.
+    """
 
     def __init__(self, finder: Finder, graph: LabelGraph) -> None:
         self.finder = finder
         self.pulls = _pull_matrix(graph)
-        self.length = min(LENGTH, graph.num_nodes)
+        full_length = LENGTH if graph.num_nodes >= _LEAST_LABELS else LENGTH // 2
+        self.length = min(full_length, graph.num_nodes)
+        self.num_pulled = full_length // 6
+        self.most_confirmed = full_length // 3
+        self._num_staying = full_length - self.num_pulled
 
     def __call__(
         self, X: Matrix, known: sparse.csr_array | None = None, *, with_all_confirmed: bool = False
@@ -57,10 +66,11 @@ class Shortlister:
             known = sparse.csr_array((x.shape[0], self.pulls.shape[0]), dtype=np.int8)
         confirmed = where_stored(known, known.data > 0)
         if confirmed.nnz:
-            pulled = best_stored(confirmed @ self.pulls, _PULLED)
-            first = merged([best_stored(confirmed, _MOST_CONFIRMED), pulled, first], self.length)
+            pulled = best_stored(confirmed @ self.pulls, self.num_pulled)
+            listed = best_stored(confirmed, self.most_confirmed)
+            first = merged([listed, pulled, first], self.length)
         candidates = self._completed(first)
-        if with_all_confirmed and stored_per_row(confirmed) > _MOST_CONFIRMED:
+        if with_all_confirmed and stored_per_row(confirmed) > self.most_confirmed:
             every, _ = to_lists(confirmed, padding=0)
             longer = min(self.length + every.shape[1], known.shape[1])
             candidates = merged([candidates, every], longer)
@@ -80,9 +90,9 @@ class Shortlister:
         pulling = first[:, :_PULLING]
         by_rank = np.broadcast_to(1 / np.arange(1, pulling.shape[1] + 1), pulling.shape)
         pull = from_lists(pulling, by_rank.astype(np.float32), self.pulls.shape[0]) @ self.pulls
-        staying = first[:, : LENGTH - _PULLED]
+        staying = first[:, : self._num_staying]
         is_staying = from_lists(staying, np.ones(staying.shape, np.float32), pull.shape[1])
-        pulled = best_stored(pull - pull * is_staying, _PULLED)
+        pulled = best_stored(pull - pull * is_staying, self.num_pulled)
         return merged([staying, pulled, first], self.length)
 
 
