@@ -108,7 +108,7 @@ def start_audit(
     y, label_names = named_labels(y, label_names)
     recipe: Recipe[Any] = DefaultRecipe()
     is_auto = estimator.recipe == "auto"
-    is_chosen = is_auto and needs_shortlist(X, y, *y.shape, features, estimator.column_types)
+    is_chosen = is_auto and needs_shortlist(X, y, *y.shape, features, estimator.get_params())
     if is_chosen or estimator.recipe == ShortlistRecipe.name:
         recipe = ShortlistRecipe()
     recipe.check_size(len(label_names))

@@ -256,6 +256,6 @@ class RGMPClassifier(GraphClassifier):
             return recipe
         if began_with_all_labels(self.checkpoint):
             return recipe
-        if needs_shortlist(X, y, num_rows, num_labels, features, self.column_types):
+        if needs_shortlist(X, y, num_rows, num_labels, features, self._params()):
             return RECIPES[recipe.for_many_labels]
         return recipe

@@ -167,7 +167,17 @@ def test_many_labels_get_a_shortlist_unasked_and_nothing_is_made_dense(monkeypat
 def test_where_the_shortlist_takes_over(rows, labels, per_row, X, expected):
     y = sparse.csr_array(np.ones((rows, per_row)))
     y.resize(rows, labels)
-    assert _switch.needs_shortlist(X, y, rows, labels, None, None) == expected
+    params = RGMPClassifier().get_params()
+    assert _switch.needs_shortlist(X, y, rows, labels, None, params) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "expected"), [(12_000, 735, False), (20_000, 1000, True)]
+)
+def test_with_a_text_encoder_it_takes_over_later(rows, labels, expected):
+    y = sparse.eye_array(rows, labels, format="csr")
+    params = RGMPClassifier(text_encoder="a-model").get_params()
+    assert _switch.needs_shortlist(["a title"], y, rows, labels, None, params) == expected
 
 
 def test_labels_past_the_limit_are_refused():
