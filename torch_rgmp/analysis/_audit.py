@@ -106,14 +106,15 @@ def start_audit(
         estimator = RGMPClassifier(verbose=False)
     _check_estimator(estimator)
     y, label_names = named_labels(y, label_names)
+    params = estimator.get_params(deep=False)
     recipe: Recipe[Any] = DefaultRecipe()
+    num_rows, num_labels = y.shape
     is_auto = estimator.recipe == "auto"
-    is_chosen = is_auto and needs_shortlist(X, y, *y.shape, features, estimator.get_params())
+    is_chosen = is_auto and needs_shortlist(X, y, num_rows, num_labels, features, params)
     if is_chosen or estimator.recipe == ShortlistRecipe.name:
         recipe = ShortlistRecipe()
     recipe.check_size(len(label_names))
 
-    params = estimator.get_params(deep=False)
     params["random_state"] = random_state
     params["graph"] = None  # a given one may know the very rows that are to be judged
     params["store_rows"] = True  # no model is kept, and rare words and tags are evidence too
