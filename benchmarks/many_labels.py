@@ -18,7 +18,7 @@ from catalogue.label_trees import TOOLS
 from report import add_output_options, machine
 
 _TUNING_LABELS = 1250
-_SWITCH_LABELS = (300, 1000)
+_SWITCH_LABELS = 300
 _SCALES = [(100_000, 10_000), (300_000, 30_000), (1_000_000, 100_000)]
 _SCALE_TEST_ROWS = 5000
 
@@ -93,9 +93,8 @@ def _run_part(results: Results, part: str) -> None:
         tool = part.removeprefix("tuned-")
         results.add_label_tree("finna", tool, _tuned(results, tool), refine=tool == "napkinXC")
     elif part == "switch":
-        for num_labels in _SWITCH_LABELS:
-            for recipe in ("default", "shortlist"):
-                results.add_classifier(f"finna-{num_labels}", recipe)
+        for recipe in ("default", "shortlist"):
+            results.add_classifier(f"finna-{_SWITCH_LABELS}", recipe)
     else:
         for num_rows, num_labels in _SCALES:
             results.add_classifier(f"generated-{num_rows}-{num_labels}")
