@@ -132,6 +132,8 @@ def quick_arguments(name, table, folder):
 
 @pytest.mark.parametrize("script", changed_scripts())
 def test_example_scripts(script, table, tmp_path, capsys):
+    if script.stem == "text":
+        pytest.importorskip("transformers")
     runpy.run_path(str(script))["main"](*quick_arguments(script.stem, table, tmp_path))
     printed = capsys.readouterr().out
     assert "f1" in printed.lower() or "without the" in printed
