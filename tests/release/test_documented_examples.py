@@ -132,8 +132,7 @@ def quick_arguments(name, table, folder):
 
 @pytest.mark.parametrize("script", changed_scripts())
 def test_example_scripts(script, table, tmp_path, capsys):
-    if script.stem == "text":
-        pytest.importorskip("transformers")
-    runpy.run_path(str(script))["main"](*quick_arguments(script.stem, table, tmp_path))
+    arguments = quick_arguments(script.stem, table, tmp_path)  # first, since it may skip
+    runpy.run_path(str(script))["main"](*arguments)
     printed = capsys.readouterr().out
     assert "f1" in printed.lower() or "without the" in printed
