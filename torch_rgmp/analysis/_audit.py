@@ -15,7 +15,7 @@ from torch_rgmp.analysis._shortlist_suspects import shortlist_suspects
 from torch_rgmp.estimators import RGMPClassifier
 from torch_rgmp.estimators.jobs import Job
 from torch_rgmp.estimators.preparation import named_labels, prepare_data
-from torch_rgmp.estimators.recipes import DefaultRecipe, Recipe, ShortlistRecipe, needs_shortlist
+from torch_rgmp.estimators.recipes import DefaultRecipe, Recipe, ShortlistRecipe
 from torch_rgmp.estimators.storage import adapted_to_folder
 from torch_rgmp.features import Features
 from torch_rgmp.training.runtime import seeded
@@ -106,15 +106,11 @@ def start_audit(
         estimator = RGMPClassifier(verbose=False)
     _check_estimator(estimator)
     y, label_names = named_labels(y, label_names)
-    params = estimator.get_params(deep=False)
-    recipe: Recipe[Any] = DefaultRecipe()
     num_rows, num_labels = y.shape
-    is_auto = estimator.recipe == "auto"
-    is_chosen = is_auto and needs_shortlist(X, y, num_rows, num_labels, features, params)
-    if is_chosen or estimator.recipe == ShortlistRecipe.name:
-        recipe = ShortlistRecipe()
-    recipe.check_size(len(label_names))
+    recipe = estimator._recipe_for(X, y, num_rows, num_labels, features)
+    recipe.check_size(num_labels)
 
+    params = estimator.get_params(deep=False)
     params["random_state"] = random_state
     params["graph"] = None  # a given one may know the very rows that are to be judged
     params["store_rows"] = True  # no model is kept, and rare words and tags are evidence too

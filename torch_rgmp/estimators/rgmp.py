@@ -85,7 +85,7 @@ class RGMPClassifier(GraphClassifier):
     """A multi-label classifier that passes messages along pull and push edges between labels.
 
     With no arguments it sizes a bag of networks, kernel ridge regression, extra trees and logistic
-    regression to the data, and trains the graph layers on their held-out scores. With thousands of
+    regression to the data, and trains the graph layers on their held-out scores. With very many
     labels it ranks a shortlist of them for each row instead. With `encoder`, or from `paper()`, it
     trains one network from end to end. A parameter left at `None` takes the recipe's value, and
     one that the recipe cannot use gives a warning.

@@ -315,6 +315,14 @@ def test_a_label_with_just_enough_rows_does_not_give_a_held_out_row_away():
     assert refiner.held_out_["precision_at_1"] < 0.17  # chance is one in eight
 
 
+def test_an_audit_that_began_with_all_labels_goes_on_with_them(tmp_path, monkeypatch):
+    X, y = toy(60)
+    estimator = RGMPClassifier(checkpoint=tmp_path, max_epochs=1, **QUIET)
+    first = audit(X, y, estimator=estimator)
+    monkeypatch.setattr(_switch, "_TOO_MANY_LABELS", 2)
+    pd.testing.assert_frame_equal(audit(X, y, estimator=estimator), first)
+
+
 def test_the_audit_looks_at_every_row_and_finds_planted_mistakes():
     y = Y.tolil()
     removed = {(row, y.rows[row][0]) for row in range(0, 100, 10)}
