@@ -4,11 +4,11 @@ import argparse
 from functools import partial
 
 from report import add_output_options
-from studies import audit, copies, data, peers, recipe, refine, reproduce, tables, text
+from studies import audit, copies, data, peers, recipe, refine, reproduce, switch, tables, text
 from studies.results import Results
 
 LAMPS = ("lamp-el", "lamp-fc", "lamp-pr")
-STUDIES = (recipe, refine, text, copies)
+STUDIES = (recipe, refine, text, copies, switch)
 MODELS = [name for study in STUDIES for name in study.MODELS]
 MODELS += [*reproduce.VARIANTS, *LAMPS, *peers.PEERS, "audit"]
 

@@ -24,7 +24,7 @@ def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
         held, new = scores_of(base)
         started = time.process_time()
         graph = rewired(LabelGraph.from_labels(y, top_k=16), seed) if shuffled else None
-        refiner = RGMPRefiner(graph=graph, store_rows=True, random_state=seed, verbose=False)
+        refiner = RGMPRefiner(graph=graph, random_state=seed, verbose=False)
         refiner.fit(held, y)
         found = {"cpu_s": time.process_time() - started} | refiner.evaluate(new, data.y[data.test])
         if shuffled:

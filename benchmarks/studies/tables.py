@@ -14,6 +14,7 @@ from studies.known import COUNTS
 from studies.peers import PEERS
 from studies.recipe import ABLATIONS, MEMBERSHIP, STATED
 from studies.results import F1S
+from studies.switch import MODELS as SWITCH_MODELS
 from studies.text import MODELS as TEXT_MODELS
 from torch_rgmp.datasets import PUBLISHED
 
@@ -62,15 +63,6 @@ def _groups(runs: pd.DataFrame, models: Collection[str]) -> list[tuple[str, str,
     return found
 
 
-def _ours(runs: pd.DataFrame, model: str, with_rows: str) -> list[tuple[str, str, pd.DataFrame]]:
-    """Each set's name, title and runs of `model`. If it has none, those `with_rows`, marked."""
-    found: dict[str, tuple[str, str, pd.DataFrame]] = {}
-    for data, name, part in _groups(runs, [model, with_rows]):
-        title = data if name == model else f"{data} †"
-        found.setdefault(data, (data, title, part))
-    return list(found.values())
-
-
 def _mean(part: pd.DataFrame, *measures: str, digits: int = 3) -> str:
     means = part.reindex(columns=measures).mean()
     return "" if means.isna().any() else " / ".join(f"{mean:.{digits}f}" for mean in means)
@@ -89,7 +81,7 @@ def _interval(values: pd.Series, sign: str = "", digits: int = 3) -> str:
 def overview(runs: pd.DataFrame) -> Rows:
     """The default beside logistic regression, and beside the peer that did best on test rows."""
     rows: Rows = []
-    for data, title, ours in _ours(runs, "default", "store-rows"):
+    for data, _, ours in _groups(runs, ["default"]):
         others = {model: part for name, model, part in _groups(runs, PEERS) if name == data}
         if not others:
             continue
@@ -97,7 +89,7 @@ def overview(runs: pd.DataFrame) -> Rows:
         best = max(merit, key=merit.__getitem__)
         rows.append(
             {
-                "data": title,
+                "data": data,
                 "seeds": len(ours),
                 "default": _mean(ours, *F1S),
                 "logistic regression": _mean(_runs_of(runs, data, "logistic"), *F1S),
@@ -174,13 +166,13 @@ def membership(runs: pd.DataFrame) -> Rows:
 
 def rankings(runs: pd.DataFrame) -> Rows:
     return [
-        {"data": title, "mean ROC-AUC": _mean(part, "roc_auc"), "published": RANKED[data]}
-        for data, title, part in _ours(runs[runs["data"].isin(RANKED)], "default", "store-rows")
+        {"data": data, "mean ROC-AUC": _mean(part, "roc_auc"), "published": RANKED[data]}
+        for data, _, part in _groups(runs[runs["data"].isin(RANKED)], ["default"])
     ]
 
 
 def curves(runs: pd.DataFrame) -> Rows:
-    groups = _groups(runs[runs["data"].str.startswith("generated-")], ["store-rows"])
+    groups = _groups(runs[runs["data"].str.startswith("generated-")], ["default"])
     rows = {int(data.removeprefix("generated-")): part for data, _, part in groups}
     return [
         {
@@ -191,6 +183,28 @@ def curves(runs: pd.DataFrame) -> Rows:
         }
         for count in sorted(rows)
     ]
+
+
+def switch(runs: pd.DataFrame) -> Rows:
+    """What a shortlist gains over scoring all labels, with the same rows held out."""
+    rows: Rows = []
+    for data, model, part in _groups(runs, SWITCH_MODELS):
+        default = part[part["setting"] == "default"].set_index("seed")
+        shortlist = part[part["setting"] == "shortlist"].set_index("seed")
+        gains = (shortlist[F1S] - default[F1S]).mean(axis=1).dropna()
+        speed_ups = shortlist["rows_per_s"] / default["rows_per_s"]
+        rows.append(
+            {
+                "data": data if model == "switch" else f"{data}, with an encoder",
+                "labels": f"{part['labels'].max():,.0f}",
+                "in a row": _mean(part, "labels_per_row", digits=1),
+                "seeds": len(gains),
+                "all labels scored": f"{default[F1S].mean(axis=None):.3f}",
+                "the shortlist's gain": _interval(gains, "+"),
+                "its speed in predicting": f"{speed_ups.mean():.1f}x",
+            }
+        )
+    return rows
 
 
 def paper(runs: pd.DataFrame) -> Rows:
@@ -352,12 +366,12 @@ def copies(runs: pd.DataFrame) -> Rows:
 
 def hierarchy(runs: pd.DataFrame) -> Rows:
     rows: Rows = []
-    for data, title, part in _ours(runs, "coherent", "coherent-store-rows"):
+    for data, _, part in _groups(runs, ["coherent"]):
         before = part["plain_violations"].mean()
         after = part["coherent_violations"].mean()
         rows.append(
             {
-                "data": title,
+                "data": data,
                 "C-HMCNN": f"*{HIERARCHY_PUBLISHED.get(data, np.nan):.3f}*",
                 "with the hierarchy": _mean(part, "plain_ap"),
                 "coherent": _mean(part, "coherent_ap"),
@@ -405,6 +419,7 @@ def write(runs: pd.DataFrame, args: argparse.Namespace) -> None:
         membership,
         rankings,
         curves,
+        switch,
         paper,
         ldm,
         stock,

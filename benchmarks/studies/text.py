@@ -40,7 +40,7 @@ def fitted_scores(data: Data, classifier: RGMPClassifier, fit_seconds: float) ->
     return classifier.evaluate(X, y) | {"cpu_s": fit_seconds, "rows_per_s": speed, "mb": size}
 
 
-def _encoder(data: Data) -> str:
+def encoder_for(data: Data) -> str:
     return _MULTILINGUAL if data.name.endswith("-deu") else _ENGLISH
 
 
@@ -53,7 +53,7 @@ def _ours(data: Data, model: str, seed: int) -> Scores:
     store_rows = model.endswith("store-rows")
     classifier = RGMPClassifier(
         recipe=recipe_for(store_rows),
-        text_encoder=_encoder(data),
+        text_encoder=encoder_for(data),
         fine_tune=model.startswith("fine-tune"),
         store_rows=store_rows,
         random_state=seed,
@@ -116,7 +116,7 @@ def _peer(data: Data, model: str, seed: int) -> Scores:
         epochs = _FASTTEXT_EPOCHS[large]
         grid = [{"epoch": count, "lr": 0.5, "wordNgrams": n} for count in epochs for n in (1, 2)]
     else:
-        X = np.hsplit(TextEncoder.open(_encoder(data), "cpu", False).embed(texts.tolist()), 2)[0]
+        X = np.hsplit(TextEncoder.open(encoder_for(data), "cpu", False).embed(texts.tolist()), 2)[0]
         X = (X - X[data.full].mean(0)) / X[data.full].std()  # some dimensions never vary
         fit = logistic
         grid = [{"C": C} for C in (0.003, 0.02, 0.15, 1)]

@@ -134,7 +134,7 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
         np.save(tmp_path / f"own_{part}_idx.npy", rows)
     models = ["default", "mlp", "known", "known-mlp", "no-edges", "logistic", "lamp-el"]
     models += ["store-rows", "membership", "membership-logistic"]
-    models += ["precision", "refined-svm", "refined-svm-shuffled"]
+    models += ["precision", "refined-svm", "refined-svm-shuffled", "switch"]
     args = [
         "--data",
         f"{tmp_path}/own:5",
@@ -151,6 +151,7 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
     assert set(pd.read_csv(tmp_path / "accuracy.csv")["model"]) == set(models)
     assert "| own | no-edges |" in (tmp_path / "accuracy-ablation.md").read_text()
     assert "| own | 0." in (tmp_path / "accuracy-membership.md").read_text()
+    assert "| own | 5 |" in (tmp_path / "accuracy-switch.md").read_text()
 
 
 def test_lamp_is_given_texts_in_order(script, tmp_path):
