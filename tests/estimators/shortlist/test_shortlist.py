@@ -1,5 +1,7 @@
 """The classifier with a shortlist, as its user meets it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from tests.support import catalogue, make_encoder, toy
 from torch_rgmp import LabelGraph, RGMPClassifier, RGMPRefiner, audit, load, metrics
 from torch_rgmp._utils import memory
-from torch_rgmp.estimators.recipes import _switch
-from torch_rgmp.estimators.shortlist import LearnedFinder, Shortlister, ShortlistRGMP
+from torch_rgmp.estimators.recipes import _shortlist, _switch
+from torch_rgmp.estimators.shortlist import LearnedFinder, Shortlister, ShortlistRGMP, _training
 from torch_rgmp.graph import Relation
 
 LABELS = 200
@@ -270,10 +272,13 @@ def test_a_folder_that_began_with_all_labels_goes_on_with_them(tmp_path, monkeyp
     assert isinstance(classifier.fit(*toy(40)).model_, ShortlistRGMP)
 
 
-def test_a_fit_out_of_time_still_gives_a_model():
-    classifier = shortlist(max_time=0.001, max_epochs=None).fit(TITLES[:300], Y[:300])
-    assert len(classifier.history_) == 1
-    assert classifier.predict(NEW_TITLES).shape == NEW_Y.shape
+def test_a_fit_out_of_time_still_ranks_well_and_holds_out_fewer_rows(monkeypatch, capsys):
+    monkeypatch.setattr(_shortlist, "_LEAST_HELD_OUT_ROWS", 400)
+    monkeypatch.setattr(_training, "_LEAST_SECONDS", 3600)  # so that a slow machine does as well
+    classifier = shortlist(max_time=0.001, max_epochs=None, verbose=True).fit(TITLES, Y)
+    assert classifier.evaluate(NEW_TITLES, NEW_Y)["precision_at_1"] > 0.8
+    taught = re.search(r"the shortlists of (\d+) rows", capsys.readouterr().err)
+    assert 250 < int(taught[1]) < 400
 
 
 def best_of_a_tool(y, seed):

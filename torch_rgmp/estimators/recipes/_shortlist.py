@@ -43,6 +43,8 @@ _HELD_OUT_ROWS = 40_000  # about this many teach the head and judge it
 _JUDGING = 4  # one in so many of them judges
 _FINDERS_TIME = 0.7  # of `max_time`, for all finders together
 _HEAD_TIME = 0.7  # of what is then left; the decision rules come after it
+_ROWS_PER_SECOND = 300  # held-out ones that a core lists, learns from and judges, at 25,000 labels
+_LEAST_HELD_OUT_ROWS = 5000  # however little time is left
 
 
 class ShortlistSpec(TypedDict):
@@ -127,6 +129,7 @@ class ShortlistRecipe(RGMPRecipe[ShortlistSpec]):
         seconds = job.seconds_left(_FINDERS_TIME / (len(fold_rows) + 1))
         folds = [self.fit_fold(job, number, rows, seconds) for number, rows in enumerate(fold_rows)]
         finder = self._fit_finder(job, "finder", seconds)
+        folds = _within_time(job, folds)
 
         if job.data.validation is not None:
             head, history = self.fit_head(job, folds)
@@ -202,6 +205,15 @@ def _held_out_folds(training: Labelled, seed: int) -> list[np.ndarray]:
     fold_of_row = shuffled.group_numbers() % num_folds
     needed = math.ceil(_HELD_OUT_ROWS * num_folds / len(training.rows))
     return [shuffled.rows[fold_of_row == fold] for fold in np.unique(fold_of_row)[:needed]]
+
+
+def _within_time(job: Job, folds: list[Fold]) -> list[Fold]:
+    """The folds, with only as many rows as there is time to make shortlists for."""
+    seconds = distributed.agree(job.seconds_left(1.0))
+    if seconds is None:
+        return folds
+    num_rows = max(_LEAST_HELD_OUT_ROWS, int(seconds * _ROWS_PER_SECOND))
+    return [fold._replace(rows=fold.rows[: num_rows // len(folds)]) for fold in folds]
 
 
 def _unaware_of(job: Job, rows: np.ndarray) -> Job:

@@ -1,6 +1,7 @@
 """Training the head on shortlists of rows that their finder and their graph never saw."""
 
 import math
+import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _TRAINING: dict[str, Any] = {
 }
 _STEPS = 1500
 _MOST_EPOCHS = 12
+_LEAST_SECONDS = 5.0  # even past the deadline, since an untrained head ranks at random
 _REJECTING = 0.25  # of the rows that show labels, this share also shows some wrong ones
 
 
@@ -94,6 +96,9 @@ def train_head(
     config = replace(
         job.config, max_epochs=job.epochs(epochs), reveal=0.0, pos_weight=None, **_TRAINING
     )
+    if job.deadline is not None:
+        earliest = time.monotonic() + _LEAST_SECONDS / time_fraction
+        job = replace(job, deadline=max(job.deadline, earliest))
     history = job.train(
         stage, head, training, None, config, time_fraction=time_fraction, architecture=options
     )
