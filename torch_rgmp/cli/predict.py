@@ -46,14 +46,11 @@ def run(args: argparse.Namespace, console: Console) -> None:
     """Write one row of output for each row of the file, a batch at a time."""
     output = None if args.output == "-" else args.output
     check_output(output, [args.model_file, *_options.data_inputs(args)], TABLES)
-    if args.probabilities:
-        reason = "decides tags, so it does not go with --probabilities"
-        _options.refuse(args, ["metric", "min_precision"], reason)
-    if args.per_label and args.min_precision is None:
-        raise ValueError("--per-label needs --min-precision")
+    _check_decision_options(args)
     if args.confidences is None:
         args.confidences = bool(args.keep) or suffix(output or "") == ".xlsx"
 
+    # These take seconds to import, which `--help` and a wrong option should not wait for.
     import pandas as pd
 
     from torch_rgmp.cli._models import saved_classifier
@@ -89,3 +86,11 @@ def run(args: argparse.Namespace, console: Console) -> None:
     with about(args.data), console.tallying():
         joiner = joiner_for(names, file.layout.tag_separator)
         write_table(output, sheets(), joiner=joiner, excel=args.excel)
+
+
+def _check_decision_options(args: argparse.Namespace) -> None:
+    if args.probabilities:
+        reason = "decides tags, so it does not go with --probabilities"
+        _options.refuse(args, ["metric", "min_precision"], reason)
+    if args.per_label and args.min_precision is None:
+        raise ValueError("--per-label needs --min-precision")

@@ -72,12 +72,7 @@ class LearnedFinder(Finder):
         del has_term
         name_terms = Names.fit(_only(names[: data.num_labels], is_term), data.num_labels)
 
-        # A name or a description is one more row, which has just its label.
-        label_of_name = np.arange(names.shape[0]) % data.num_labels
-        one_each = sparse.eye_array(data.num_labels, dtype=np.float32, format="csr")
-        x = sparse.vstack([x, names], format="csr")
-        y = sparse.vstack([y, one_each[label_of_name]], format="csr")
-        weight = np.concatenate([data.training.weight[rows], np.ones(names.shape[0])])
+        x, y, weight = _with_names_as_rows(x, y, data.training.weight[rows], names)
         vectors = Vectors.fit(x, y, weight, job, seconds)
         # Beside the counts of distinct rows, those of all rows would show a copied row's labels.
         name_rows = names.shape[0] // data.num_labels
@@ -116,6 +111,18 @@ class LearnedFinder(Finder):
             np.log1p(row_terms),
         ]
         return np.dstack(scores).astype(np.float32)
+
+
+def _with_names_as_rows(
+    x: sparse.csr_array, y: sparse.csr_array, weight: np.ndarray, names: sparse.csr_array
+) -> tuple[sparse.csr_array, sparse.csr_array, np.ndarray]:
+    """Each name or description becomes one more row, which has just its label."""
+    num_labels = y.shape[1]
+    label_of_name = np.arange(names.shape[0]) % num_labels
+    one_each = sparse.eye_array(num_labels, dtype=np.float32, format="csr")
+    x = sparse.vstack([x, names], format="csr")
+    y = sparse.vstack([y, one_each[label_of_name]], format="csr")
+    return x, y, np.concatenate([weight, np.ones(names.shape[0])])
 
 
 def _only(matrix: sparse.csr_array, is_wanted: np.ndarray) -> sparse.csr_array:

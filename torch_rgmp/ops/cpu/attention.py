@@ -117,6 +117,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
             mask = bias + first * tokens
             matmul(scores, mask, keys, lanes, (seen, LANES, head), to_scores, nowhere)
 
+            # The weights, not yet divided by their sum, and their product with the values.
             top = splat(scores, -1e38)
             sums = splat(scores, 1e-30)  # so that a query without keys gives 0
             for at in range(0, seen * LANES, LANES):
@@ -129,6 +130,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
                 sums = sums + weight
             matmul(block, block, scores, values, (LANES, head, seen), to_queries, nowhere)
 
+            # Keep what the backward pass needs of the softmax, and divide by the sums.
             shifts = softmax + 2 * (task * padded_queries + first)
             factors = shifts + LANES
             store(shifts, splat(top, 0) - top)

@@ -22,6 +22,8 @@ from torch_rgmp.ops.segments import Segments
 
 _SAMPLES_PER_THREAD = 8  # from this many on, an uneven share of whole samples costs little
 _COMMON_WIDTHS = (16, 64)  # of the default model and the paper's, which get kernels of their own
+_ALL_GATES = 0xFFFF  # a word of `gates` has a bit for each of the 16 lanes
+_TO_WORD = 4  # the shift from a value's place to its word's; `//` would also test the sign
 
 
 class _Sizes(NamedTuple):
@@ -100,12 +102,12 @@ def _row_to_fetch(walk: Walk, slots: int, slot: int, node: int, start: int, stop
 def _add_activated(result: Any, bits: Any, row: Any, target: int, d_out: int, sign: Any) -> None:
     """Add the activation of `row` to the target's output, and note its gates in `bits`."""
     signs = splat(row, sign)
-    always_open = 0 if sign else 0xFFFF
+    always_open = 0 if sign else _ALL_GATES
     for j in range(0, d_out, LANES):
         at = target * d_out + j
         value = load(row + j)
         gate = positive(value * signs) | always_open
-        bits[at >> 4] = gate
+        bits[at >> _TO_WORD] = gate
         store(result + at, load(result + at) + keep(value, gate))
 
 
@@ -129,6 +131,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
         result = out + sample * num_nodes * d_out
         scale = walk.scale + sample * walk.scale_stride
 
+        # The output starts as each node's own state, times the root's matrix.
         root = weights + slots * d_in * d_out
         for node in range(start, stop, TILE):
             count = smaller(TILE, stop - node)
@@ -137,6 +140,7 @@ def _forward(piece: int, pieces: int, pointer: Any) -> None:
             ahead = (into + count * d_out, block + count * d_in)
             matmul(into, into, block, root, (count, d_out, d_in), strides, ahead)
 
+        # Each slot then adds its activated product, a tile of neighbourhoods at a time.
         for slot in range(slots):
             matrix = weights + slot * d_in * d_out
             twins = walk.twins + slot * num_nodes
@@ -214,6 +218,7 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
             targets = stop - start
         gated = args.gated + (piece * targets - first_target) * d_out
 
+        # The root's part: it sets the states' gradients, and adds to its matrix's.
         root = args.transposed + slots * matrix_size
         grad_root = grad_weights + slots * matrix_size
         for node in range(start, stop, TILE):
@@ -232,10 +237,14 @@ def _backward(piece: int, pieces: int, pointer: Any) -> None:
             twins = walk.twins + slot * num_nodes
             by_target = args.by_target + slot * num_nodes
             bits = args.gates + (sample * slots + slot) * num_nodes * (d_out // LANES)
+
+            # What the activations let through, at each target that has neighbours.
             for node in range(first_target, first_target + targets):
                 if by_target[node] < by_target[node + 1]:
                     for at in range(node * d_out, (node + 1) * d_out, LANES):
-                        store(gated + at, keep(load(upstream + at), bits[at >> 4]))
+                        store(gated + at, keep(load(upstream + at), bits[at >> _TO_WORD]))
+
+            # Each source sums that over its targets, for its own gradient and the matrix's.
             if walk.shared:
                 sum_shared(partials, gated, d_out, walk, slot)
             node = start
@@ -282,7 +291,7 @@ def _edge_dots(piece: int, pieces: int, pointer: Any) -> None:
                 dot = splat(grad, 0)
                 for j in range(0, d_out, LANES):
                     at = node * d_out + j
-                    dot = dot + load(message + j) * keep(load(upstream + at), bits[at >> 4])
+                    dot = dot + load(message + j) * keep(load(upstream + at), bits[at >> _TO_WORD])
                 dots[edge] += total(dot)
 
 

@@ -38,7 +38,7 @@ class _Job(NamedTuple):
 @helper
 def _cell_of(table: Any, cells: int, labels: Any, label: int) -> int:
     """The cell that holds the place of `label` in `labels`, or else the empty one that would."""
-    cell = (label * 0x9E3779B1 >> 16) & (cells - 1)
+    cell = (label * 0x9E3779B1 >> 16) & (cells - 1)  # Knuth's multiplicative hash
     while table[cell] >= 0 and labels[table[cell]] != label:
         cell = (cell + 1) & (cells - 1)
     return cell
@@ -89,7 +89,7 @@ def _find(piece: int, pieces: int, pointer: Any) -> None:
         count = 0
         for target in range(job.size):
             if target + _AHEAD < job.size and labels[target + _AHEAD] >= 0:
-                for line in range(4):
+                for line in range(4):  # of the cache, each with 8 keys
                     prefetch(keys + (starts[labels[target + _AHEAD]] + 8 * line))
             label = labels[target]
             if label < 0:
