@@ -28,7 +28,7 @@ SETTINGS = {
         WITHOUT: {"num_layers": 0, "learning_rate": 1e-3},
     },
     "scene": {
-        WITH: {"percentiles": (5, 95), "learning_rate": 1e-3, "composition": "corr"},
+        WITH: {"percentiles": (10, 90), "learning_rate": 3e-3, "composition": "sub"},
         WITHOUT: {"num_layers": 0, "learning_rate": 1e-3},
     },
 }
