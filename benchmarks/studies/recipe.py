@@ -22,7 +22,7 @@ from torch_rgmp.training import predict_proba
 ABLATIONS = ("no-ldm", "no-edges", "rewired", "pull-only")
 MEMBERSHIP = ("membership", "membership-store-rows", "membership-logistic")
 MODELS = (
-    *("default", "store-rows", "coherent", "coherent-store-rows"),
+    *("default", "store-rows", "coherent"),
     *("mlp", "known", "known-mlp", "precision"),
     *MEMBERSHIP,
     *ABLATIONS,
@@ -88,7 +88,7 @@ class Fits:
 
     def scores(self, model: str) -> Scores:
         X, y = self.data.part(self.data.test)
-        if model.startswith("coherent"):
+        if model == "coherent":
             return self._coherent(X, y)
         if model == "membership-logistic":
             return membership.logistic(self.data)
@@ -118,9 +118,7 @@ class Fits:
 
     def _coherent(self, X: Any, y: np.ndarray) -> Scores:
         """Micro average precision with the data's hierarchy, less the labels that all rows have."""
-        classifier = RGMPClassifier(
-            store_rows=self.store_rows, random_state=self.seed, verbose=False
-        )
+        classifier = RGMPClassifier(random_state=self.seed, verbose=False)
         classifier.set_params(relations=[Relation.hierarchy(self.data.hierarchy)], coherent=True)
         classifier.fit(*self.data.part(self.data.full), label_names=self.data.names)
         scored = ~y.all(0) & ~np.isin(self.data.names or [], _GO_ROOTS)

@@ -1,6 +1,5 @@
 """A shortlist against scoring all labels, on a held-out fifth of the training rows."""
 
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from studies.data import Data
 from studies.results import Results, Scores
-from studies.text import encoder_for, fitted_scores
+from studies.text import encoder_for, fit_and_score
 from torch_rgmp import RGMPClassifier
 
 MODELS = ("switch", "switch-encoder")
@@ -30,9 +29,7 @@ def _scores(data: Data, model: str, recipe: str, seed: int) -> Scores:
     classifier = RGMPClassifier(
         recipe=recipe, text_encoder=encoder, random_state=seed, verbose=False
     )
-    started = time.process_time()
-    classifier.fit(*data.part(data.full), label_names=data.names)
-    scores = fitted_scores(data, classifier, time.process_time() - started)
+    scores = fit_and_score(data, classifier)
     y = data.y[data.full]
     return scores | {"labels": y.shape[1], "labels_per_row": (y == 1).sum() / len(y)}
 

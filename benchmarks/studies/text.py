@@ -40,6 +40,13 @@ def fitted_scores(data: Data, classifier: RGMPClassifier, fit_seconds: float) ->
     return classifier.evaluate(X, y) | {"cpu_s": fit_seconds, "rows_per_s": speed, "mb": size}
 
 
+def fit_and_score(data: Data, classifier: RGMPClassifier) -> Scores:
+    """Fit on the whole training file, and return the `fitted_scores`."""
+    started = time.process_time()
+    classifier.fit(*data.part(data.full), label_names=data.names)
+    return fitted_scores(data, classifier, time.process_time() - started)
+
+
 def encoder_for(data: Data) -> str:
     return _MULTILINGUAL if data.name.endswith("-deu") else _ENGLISH
 
@@ -59,9 +66,7 @@ def _ours(data: Data, model: str, seed: int) -> Scores:
         random_state=seed,
         verbose=False,
     )
-    started = time.process_time()
-    classifier.fit(*data.part(data.full), label_names=data.names)
-    return fitted_scores(data, classifier, time.process_time() - started)
+    return fit_and_score(data, classifier)
 
 
 def _fasttext(

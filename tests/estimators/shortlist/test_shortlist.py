@@ -276,6 +276,7 @@ def test_a_fit_out_of_time_still_ranks_well_and_holds_out_fewer_rows(monkeypatch
     monkeypatch.setattr(_shortlist, "_LEAST_HELD_OUT_ROWS", 400)
     monkeypatch.setattr(_training, "_LEAST_SECONDS", 3600)  # so that a slow machine does as well
     classifier = shortlist(max_time=0.001, max_epochs=None, verbose=True).fit(TITLES, Y)
+    assert classifier.predict(NEW_TITLES).shape == NEW_Y.shape
     assert classifier.evaluate(NEW_TITLES, NEW_Y)["precision_at_1"] > 0.8
     taught = re.search(r"the shortlists of (\d+) rows", capsys.readouterr().err)
     assert 250 < int(taught[1]) < 400
