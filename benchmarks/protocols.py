@@ -12,12 +12,13 @@ import pandas as pd
 import torch
 from report import Rows, add_output_options, caption, machine, markdown, publish, save
 from studies import data as data_sets
+from studies.results import F1S
+from studies.tables.papers import LDM_PUBLISHED
 
 from torch_rgmp import RGMPClassifier
 from torch_rgmp.datasets import PUBLISHED
 from torch_rgmp.metrics.sweep import Sweep
 
-F1S = ["example_f1", "micro_f1", "macro_f1"]
 WITH = "with the LDM"
 WITHOUT = "without"
 
@@ -32,8 +33,6 @@ SETTINGS = {
         WITHOUT: {"num_layers": 0, "learning_rate": 1e-3},
     },
 }
-# The percent that the paper's table 4 credits to the module, in the order of `F1S`.
-PUBLISHED_GAINS = {"yeast": (2.0, 2.0, 1.8), "scene": (1.3, 1.8, 1.9)}
 
 
 class Protocol(NamedTuple):
@@ -96,7 +95,7 @@ def table(rows: pd.DataFrame) -> str:
     lines = []
     for name, runs in rows.groupby("data", sort=False):
         published = " / ".join(f"{PUBLISHED[name][metric]:.3f}" for metric in F1S)
-        gains = " / ".join(f"{gain:+.1f}" for gain in PUBLISHED_GAINS[name])
+        gains = " / ".join(f"{gain:+.1f}" for gain in LDM_PUBLISHED[name][: len(F1S)])
         lines.append([name, "*published; not known*", f"*{published}*", "", f"*{gains}*"])
         for chosen, part in runs.groupby("chosen_on_test", sort=False):
             scores = part.set_index(["model", "seed"])[F1S]

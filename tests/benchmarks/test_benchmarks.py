@@ -209,6 +209,6 @@ def test_stated_figures_are_tabulated_beside_achieved_ones(script, tmp_path):
     data = script("studies.data").Data("toy", X, y, train, val, test, np.arange(30))
     results = script("studies.results").Results(tmp_path)
     script("studies.copies").run(results, data, ["copies"], range(1))
-    rows = script("studies.tables").copies(results.frame())
+    rows = script("studies.tables.classifier").copies(results.frame())
     assert len(rows) == 3
     assert all(0 < float(row["`fit` said"]) < 0.95 for row in rows)
