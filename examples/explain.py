@@ -10,18 +10,19 @@ import numpy as np
 from PIL import Image
 
 from torch_rgmp import LaMPClassifier, RGMPClassifier, load
-from torch_rgmp.datasets import load_bibtex
+from torch_rgmp.datasets import Benchmark, load_bibtex
 from torch_rgmp.explain import plot_explanation, plot_graph, plot_history, plot_lamp
 from torch_rgmp.features import Features, FileLayout
 
 
-def fitted(classifier, data):
+def fit(classifier: RGMPClassifier | LaMPClassifier, data: Benchmark) -> None:
+    """Train on all training rows. With the words' names, explanations can show them."""
     X = data.full_train.X
     words = Features(X.shape[1], file=FileLayout(feature_names=data.feature_names))
-    return classifier.fit(X, data.full_train.y, label_names=data.label_names, features=words)
+    classifier.fit(X, data.full_train.y, label_names=data.label_names, features=words)
 
 
-def shrink(path, name):
+def shrink(path: Path, name: str) -> None:
     """Store a picture with few colours, which makes its file smaller."""
     picture = Image.open(path).convert("RGB")
     if name == "graph":
@@ -31,7 +32,7 @@ def shrink(path, name):
     picture.save(path, optimize=True)
 
 
-def main(argv=None, data=None):
+def main(argv: list[str] | None = None, data: Benchmark | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for the pictures")
     parser.add_argument("--model", help="a model trained on Bibtex, in place of training one")
@@ -47,11 +48,12 @@ def main(argv=None, data=None):
     if args.model:
         clf = load(args.model)
     else:
-        clf = fitted(RGMPClassifier(**settings), data)
-    small_lamp = LaMPClassifier(
+        clf = RGMPClassifier(**settings)
+        fit(clf, data)
+    lamp = LaMPClassifier(
         channels=32, heads=2, encoder_layers=0, learning_rate=5e-3, max_time=120, **settings
     )
-    lamp = fitted(small_lamp, data)
+    fit(lamp, data)
 
     row = data.test.X[[args.row]]
     true = np.array(data.label_names)[data.test.y[args.row] == 1]

@@ -27,30 +27,37 @@ def _held_out_proba(classifier: RGMPClassifier, X: object, y: np.ndarray) -> np.
     return proba
 
 
+def _planted_mistakes(true: np.ndarray, seed: int) -> np.ndarray:
+    """Which cells to flip."""
+    chance_of_adding = _ADDED * (true == 1).sum() / (true == 0).sum()
+    chance = np.where(true == 1, _REMOVED, chance_of_adding)
+    return np.random.default_rng(seed).random(true.shape) < chance
+
+
 def run(data: Data, seed: int) -> Scores:
     """The average precision with which each ranks the absent cells, and the present ones."""
     from cleanlab.multilabel_classification.rank import get_label_quality_scores_per_class
 
     X, true = data.part(data.full)
-    chance = np.where(true == 1, _REMOVED, _ADDED * (true == 1).sum() / (true == 0).sum())
-    flipped = np.random.default_rng(seed).random(true.shape) < chance
+    flipped = _planted_mistakes(true, seed)
     y = np.where(flipped, 1 - true, true).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:  # so that both have the same experts
         classifier = RGMPClassifier(checkpoint=folder, random_state=seed, verbose=False)
         found = audit(X, y, limit=None, random_state=seed, estimator=classifier)
         proba = _held_out_proba(classifier, X, y)
-    ours = np.full(y.shape, np.nan)
-    ours[found["row"], pd.to_numeric(found["label"])] = -np.arange(len(found))
-    rows = ~np.isnan(proba).any(1)
-    y = y[rows]
-    flipped = flipped[rows]
+    our_doubt = np.full(y.shape, np.nan)  # the earlier a cell is listed, the higher
+    our_doubt[found["row"], pd.to_numeric(found["label"])] = -np.arange(len(found))
+
+    scored = ~np.isnan(proba).any(1)
+    y = y[scored]
+    flipped = flipped[scored]
     tags = [np.flatnonzero(row).tolist() for row in y]
-    ranks = {
-        "audit": ours[rows],
-        "cleanlab": -get_label_quality_scores_per_class(tags, proba[rows]),
+    doubts = {
+        "audit": our_doubt[scored],
+        "cleanlab": -get_label_quality_scores_per_class(tags, proba[scored]),
     }
-    return {
-        f"{name}_{issue}": average_precision_score(flipped[y == value], rank[y == value])
-        for name, rank in ranks.items()
-        for issue, value in (("missing", 0), ("wrong", 1))
-    }
+    scores = {}
+    for tool, doubt in doubts.items():
+        scores[f"{tool}_missing"] = average_precision_score(flipped[y == 0], doubt[y == 0])
+        scores[f"{tool}_wrong"] = average_precision_score(flipped[y == 1], doubt[y == 1])
+    return scores

@@ -24,44 +24,61 @@ _TUNING_LABELS = 60  # the search looks at this many of the most common
 
 def matrices(data: Data) -> tuple[Any, Any]:
     """The training and test features as this package scales them: TF-IDF, or standardised."""
-    raw = [data.part(rows)[0] for rows in (data.full, data.test)]
-    features = Features.fit(raw[0], None, own_encoder=False)
-    both = [features.transform(X, "the benchmark") for X in raw]
-    scaler = FeatureScaler.fit(both[0], np.arange(len(data.full)))
-    train, test = (scaler.scaled_rows(X, np.arange(X.shape[0])) for X in both)
-    if not sparse.issparse(train):
-        return train, test
-    return tuple(  # liblinear wants 32-bit indices
-        sparse.csr_array((X.data, X.indices.astype("i"), X.indptr.astype("i")), X.shape)
-        for X in (train, test)
-    )
+    raw_training, _ = data.part(data.full)
+    raw_test, _ = data.part(data.test)
+    features = Features.fit(raw_training, None, own_encoder=False)
+    training = features.transform(raw_training, "the benchmark")
+    test = features.transform(raw_test, "the benchmark")
+    scaler = FeatureScaler.fit(training, np.arange(len(data.full)))
+    return _scaled(scaler, training), _scaled(scaler, test)
+
+
+def _scaled(scaler: FeatureScaler, X: Any) -> Any:
+    X = scaler.scaled_rows(X, np.arange(X.shape[0]))
+    if not sparse.issparse(X):
+        return X
+    # liblinear wants 32-bit indices.
+    indices = X.indices.astype(np.int32)
+    starts = X.indptr.astype(np.int32)
+    return sparse.csr_array((X.data, indices, starts), X.shape)
 
 
 def scores(model: str, strength: float, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
     """Fit, and score `new`: probabilities, or margins from the SVM. `strength` scales C."""
-    words = sparse.issparse(X)
     if model == "trees":
         forest = ExtraTreesRegressor(50, max_features="sqrt", min_samples_leaf=2, random_state=0)
         return forest.fit(X, np.nan_to_num(y)).predict(new).astype(np.float32)
+
+    words = sparse.issparse(X)
     if model == "svm":
-        linear = LinearSVC(C=strength * (0.5 if words else 0.005), tol=1e-2, random_state=0)
-    elif words:
-        linear = LogisticRegression(
+        C = strength * (0.5 if words else 0.005)
+        svm = LinearSVC(C=C, tol=1e-2, random_state=0)
+        return _margins(svm, X, y, new, constant_margin=1.5)
+
+    if words:
+        logistic = LogisticRegression(
             C=strength * 10, solver="liblinear", dual=True, tol=0.1, random_state=0
         )
     else:
-        linear = LogisticRegression(C=strength * 0.03, tol=1e-3)
-    found = np.empty((new.shape[0], y.shape[1]), np.float32)
-    for label, target in enumerate(y.T):
-        seen = ~np.isnan(target)
-        rows = X if seen.all() else X[seen]
-        target = target[seen]
-        if target.min() == target.max():
-            found[:, label] = (2 * target[0] - 1) * (1.5 if model == "svm" else 8)
-            continue
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            found[:, label] = linear.fit(rows, target).decision_function(new)
-    return found if model == "svm" else special.expit(found)
+        logistic = LogisticRegression(C=strength * 0.03, tol=1e-3)
+    return special.expit(_margins(logistic, X, y, new, constant_margin=8))
+
+
+def _margins(linear: Any, X: Any, y: np.ndarray, new: Any, constant_margin: float) -> np.ndarray:
+    """Fit each label on the rows that measure it. One that never varies has a constant margin."""
+    margins = np.empty((new.shape[0], y.shape[1]), np.float32)
+    for label, column in enumerate(y.T):
+        measured = ~np.isnan(column)
+        target = column[measured]
+        if target.all():
+            margins[:, label] = constant_margin
+        elif not target.any():
+            margins[:, label] = -constant_margin
+        else:
+            rows = X if measured.all() else X[measured]  # selecting would copy them
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                margins[:, label] = linear.fit(rows, target).decision_function(new)
+    return margins
 
 
 def _folds(rows: int) -> list[np.ndarray]:

@@ -77,7 +77,9 @@ class Data:
 
 def _from_arrays(prefix: Path, num_labels: int) -> Data:
     table = np.load(f"{prefix}_data.npy").astype(np.float32)
-    train, val, test = (np.load(f"{prefix}_{part}_idx.npy") for part in ("train", "val", "test"))
+    train = np.load(f"{prefix}_train_idx.npy")
+    val = np.load(f"{prefix}_val_idx.npy")
+    test = np.load(f"{prefix}_test_idx.npy")
     X = table[:, num_labels:]
     y = table[:, :num_labels]
     return Data(prefix.name.lower(), X, y, train, val, test, np.concatenate([train, val]))
@@ -109,8 +111,10 @@ def _tox21() -> Data:
     with rdBase.BlockLogs():
         molecules = table.pop("smiles").map(Chem.MolFromSmiles).dropna()
     morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
-    X = sparse.csr_array(np.stack([*molecules.map(morgan.GetFingerprintAsNumPy)]), dtype="f")
-    return _split_at("tox21", X, table.loc[molecules.index].to_numpy("f"), 4 * len(molecules) // 5)
+    fingerprints = [morgan.GetFingerprintAsNumPy(molecule) for molecule in molecules]
+    X = sparse.csr_array(np.stack(fingerprints), dtype=np.float32)
+    y = table.loc[molecules.index].to_numpy(np.float32)
+    return _split_at("tox21", X, y, 4 * len(molecules) // 5)
 
 
 def _generated(rows: int) -> Data:
@@ -119,7 +123,8 @@ def _generated(rows: int) -> Data:
     tested = 2000
     first, second = rng.integers(10, size=(2, 300))
     cuts = rng.uniform(0.3, 1.3, size=(2, 300))
-    X = rng.standard_normal((tested + rows, 400), np.float32)[::-1].copy()  # the same test rows
+    X = rng.standard_normal((tested + rows, 400), np.float32)
+    X = X[::-1].copy()  # the rows drawn first are tested, so that every size has the same ones
     y = (X[:, first] > cuts[0]) & (np.abs(X[:, second]) > cuts[1])
     return _split_at(f"generated-{rows}", X, y.astype(np.float32), rows)
 
@@ -158,5 +163,7 @@ def _benchmark(name: str) -> Data:
     elif isinstance(blocks[0], pd.DataFrame):
         blocks = [pd.get_dummies(block).to_numpy(np.float32) for block in blocks]
     X = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
-    rows = np.split(np.arange(X.shape[0]), np.cumsum([len(part.y) for part in parts[:-1]]))
-    return Data(name, X, np.vstack([part.y for part in parts]), *rows, texts=texts)
+    y = np.vstack([part.y for part in parts])
+    ends = np.cumsum([len(part.y) for part in parts])
+    train, val, test, full = np.split(np.arange(len(y)), ends[:-1])
+    return Data(name, X, y, train, val, test, full, texts=texts)

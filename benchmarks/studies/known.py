@@ -42,8 +42,9 @@ class TaggedMLP(nn.Module):
 def _precision(data: Data, predict: Callable[[Any, Any], np.ndarray], seed: int) -> Scores:
     """Precision at 1 among the other labels, on the rows that have more than `count` true ones."""
     X, y = data.part(data.test)
-    ticket = np.random.default_rng(seed).random(y.shape) * y
-    rank = (-ticket).argsort(1).argsort(1)
+    # Each row's true labels get the first ranks, in a random order.
+    priority = np.random.default_rng(seed).random(y.shape) * y
+    rank = (-priority).argsort(1).argsort(1)
     plain = predict(X, None)
     scores = {}
     for count in COUNTS:

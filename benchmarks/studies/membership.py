@@ -27,8 +27,9 @@ def _told_apart(data: Data, of_training: np.ndarray, of_test: np.ndarray) -> Sco
 
 
 def ours(data: Data, classifier: RGMPClassifier) -> Scores:
-    samples = (data.part(rows[:_MOST_ROWS])[0] for rows in (data.full, data.test))
-    return _told_apart(data, *map(classifier.predict_proba, samples))
+    training, _ = data.part(data.full[:_MOST_ROWS])
+    test, _ = data.part(data.test[:_MOST_ROWS])
+    return _told_apart(data, classifier.predict_proba(training), classifier.predict_proba(test))
 
 
 def logistic(data: Data) -> Scores:
@@ -36,7 +37,6 @@ def logistic(data: Data) -> Scores:
     training, test = base_models.matrices(data)
     y = data.y[data.full]
     strength = base_models.tuned_strength("logistic", training, y)
-    samples = (training[:_MOST_ROWS], test[:_MOST_ROWS])
-    return _told_apart(
-        data, *(base_models.scores("logistic", strength, training, y, X) for X in samples)
-    )
+    of_training = base_models.scores("logistic", strength, training, y, training[:_MOST_ROWS])
+    of_test = base_models.scores("logistic", strength, training, y, test[:_MOST_ROWS])
+    return _told_apart(data, of_training, of_test)

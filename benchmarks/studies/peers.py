@@ -4,7 +4,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -20,6 +20,26 @@ from studies.results import F1S, Scores, score_test, under_rules
 from torch_rgmp.estimators import DecisionRules
 
 LARGE = 3000  # above this many rows, one fold of the five is held out, and forests are smaller
+_CONSTANT_MARGIN = 12  # of a label that every training row has, or none
+
+
+class Trial(NamedTuple):
+    """One setting of a peer, and the probabilities that it gave the held-out rows."""
+
+    options: dict[str, Any]
+    held_proba: np.ndarray
+    calibrate: Callable[[np.ndarray], np.ndarray] | None = None  # which made them probabilities
+
+
+def best_trial(trials: list[Trial], held_y: np.ndarray) -> Trial:
+    """The one with the best three F1s, under decision rules of its own."""
+
+    def merit(trial: Trial) -> float:
+        rules = DecisionRules.fit(held_y, trial.held_proba)
+        scores = under_rules(held_y, trial.held_proba, rules)
+        return sum(scores[name] for name in F1S)
+
+    return max(trials, key=merit)
 
 
 def _one_vs_rest(model: Any, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
@@ -27,8 +47,9 @@ def _one_vs_rest(model: Any, X: Any, y: np.ndarray, new: Any) -> np.ndarray:
     for column in y.T:
         if column.min() < column.max():
             margins.append(model.fit(X, column).decision_function(new))
-        else:  # a constant label gets a margin of 12 or -12
-            margins.append(np.full(new.shape[0], 24 * column[0] - 12))
+        else:
+            sign = 2 * column[0] - 1
+            margins.append(np.full(new.shape[0], sign * _CONSTANT_MARGIN))
     return special.expit(np.stack(margins, axis=1))
 
 
@@ -39,19 +60,26 @@ def logistic(X: Any, y: np.ndarray, new: Any, seed: int, C: float) -> np.ndarray
 
 
 def svm(X: Any, y: np.ndarray, new: Any, seed: int, C: float, gamma: float) -> np.ndarray:
-    X, new = (part.toarray() if sparse.issparse(part) else part for part in (X, new))
-    kernel = gamma / X.var(0).sum()
+    if sparse.issparse(X):
+        X = X.toarray()
+        new = new.toarray()
+    scaled_gamma = gamma / X.var(0).sum()
 
     def similarity(rows: np.ndarray) -> np.ndarray:
-        return np.exp(-kernel * ((rows**2).sum(1)[:, None] + (X**2).sum(1) - 2 * rows @ X.T))
+        squared_distances = (rows**2).sum(1)[:, None] + (X**2).sum(1) - 2 * rows @ X.T
+        return np.exp(-scaled_gamma * squared_distances)
 
     return _one_vs_rest(SVC(C=C, kernel="precomputed"), similarity(X), y, similarity(new))
 
 
 def extra_trees(X: Any, y: np.ndarray, new: Any, seed: int, **options: Any) -> np.ndarray:
-    rounds = range(5 if len(y) > LARGE else 10)  # in turns, since leaves hold a value per label
-    forests = (ExtraTreesRegressor(20, random_state=100 * seed + i, **options) for i in rounds)
-    return np.mean([forest.fit(X, y).predict(new) for forest in forests], axis=0)
+    """Small forests in turn, since a large one's leaves would hold too many values at once."""
+    num_forests = 5 if len(y) > LARGE else 10
+    predictions = []
+    for number in range(num_forests):
+        forest = ExtraTreesRegressor(20, random_state=100 * seed + number, **options)
+        predictions.append(forest.fit(X, y).predict(new))
+    return np.mean(predictions, axis=0)
 
 
 def napkinxc(X: Any, y: np.ndarray, new: Any, seed: int, C: float) -> np.ndarray:
@@ -73,7 +101,9 @@ def _grid(model: str, words: bool) -> list[dict[str, Any]]:
         return [{"C": C, "gamma": gamma} for C in (1, 3, 10) for gamma in (0.3, 1, 2)]
     if model == "extra-trees":
         shares = ["sqrt"] if words else ["sqrt", 0.3]
-        return [{"min_samples_leaf": n, "max_features": f} for n in (1, 3) for f in shares]
+        return [
+            {"min_samples_leaf": leaf, "max_features": share} for leaf in (1, 3) for share in shares
+        ]
     if words:
         return [{"C": C} for C in (1, 3, 10, 30, 100)]
     return [{"C": C} for C in (0.003, 0.01, 0.03, 0.1, 1)]
@@ -88,33 +118,37 @@ PEERS: dict[str, Callable[..., np.ndarray]] = {
 
 
 def run(data: Data, model: str, seed: int) -> Scores:
-    """`cpu_s` includes the tuning."""
     started = time.process_time()
     words = sparse.issparse(data.X)
     X, y = data.part(data.full)
     new = data.X[data.test]
-    if not words or X.data.min() >= 1:
-        scaler = (TfidfTransformer() if words else StandardScaler()).fit(X)
+    is_weighted = words and X.data.min() < 1  # as Reuters' TF-IDF is
+    if not is_weighted:
+        scaler = TfidfTransformer() if words else StandardScaler()
+        scaler.fit(X)
         X = scaler.transform(X)
         new = scaler.transform(new)
+
     folds = list(KFold(5, shuffle=True, random_state=seed).split(y))
     if len(y) > LARGE:
         folds = folds[:1]
-    held_y = y[np.concatenate([held for _, held in folds])]
+    held_y = y[np.concatenate([fold for _, fold in folds])]
     fit = PEERS[model]
-    tried = []
+
+    def trial(options: dict[str, Any]) -> Trial:
+        held = np.vstack([fit(X[rest], y[rest], X[fold], seed, **options) for rest, fold in folds])
+        if model != "svm":
+            return Trial(options, held)
+        calibrate = _platt(held_y, held)
+        return Trial(options, calibrate(held), calibrate)
+
     with warnings.catch_warnings(action="ignore"):
-        for options in _grid(model, words):
-            of_folds = [fit(X[rest], y[rest], X[fold], seed, **options) for rest, fold in folds]
-            held = np.vstack(of_folds)
-            calibrate = _platt(held_y, held) if model == "svm" else lambda proba: proba
-            held = calibrate(held)
-            scores = under_rules(held_y, held, DecisionRules.fit(held_y, held))
-            tried.append((sum(scores[name] for name in F1S), options, held, calibrate))
-        _, options, held, calibrate = max(tried, key=lambda entry: entry[0])
-        proba = calibrate(fit(X, y, new, seed, **options))
-    seconds = time.process_time() - started
-    return score_test(data, proba, held_y, held) | {"cpu_s": seconds}
+        best = best_trial([trial(options) for options in _grid(model, words)], held_y)
+        proba = fit(X, y, new, seed, **best.options)
+        if best.calibrate is not None:
+            proba = best.calibrate(proba)
+    seconds = time.process_time() - started  # with the tuning
+    return score_test(data, proba, held_y, best.held_proba) | {"cpu_s": seconds}
 
 
 def _platt(y: np.ndarray, squashed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

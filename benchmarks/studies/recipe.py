@@ -36,7 +36,8 @@ def _swap_ends(pairs: list[list[int]], members: list[int], rng: np.random.Genera
     taken = {frozenset(pairs[member]) for member in members}
     for first, second in rng.choice(members, (20 * len(members), 2)).tolist():
         a, b = pairs[first]
-        c, d = pairs[second][:: rng.choice([1, -1])]
+        direction = rng.choice([1, -1])
+        c, d = pairs[second][::direction]
         new = {frozenset((a, d)), frozenset((c, b))}
         if len({a, b, c, d}) == 4 and new.isdisjoint(taken):
             taken -= {frozenset((a, b)), frozenset((c, d))}
@@ -113,7 +114,10 @@ class Fits:
             return self.fit(num_layers=0).evaluate(X, y)
         if model == "rewired":
             return self.fit(graph=rewired(graph, self.seed)).evaluate(X, y)
-        kept = (graph.edge_type == 0) & (model == "pull-only")
+        if model == "pull-only":
+            kept = graph.edge_type == 0
+        else:
+            kept = torch.zeros_like(graph.edge_type, dtype=torch.bool)
         return self.fit(graph=graph.edge_subgraph(kept)).evaluate(X, y)
 
     def _coherent(self, X: Any, y: np.ndarray) -> Scores:
@@ -135,8 +139,10 @@ class Fits:
         held_y = self.data.y[self.data.full][stored["rows"].numpy()]
         matrix = classifier.features_.transform(X, "")
         proba = predict_proba(classifier.model_.experts, matrix)[..., 0]
-        seconds = sum(r["seconds"] for r in classifier.history_ if r["stage"] != "graph")
-        scores = score_test(self.data, proba, held_y, stored["scores"][..., 0].sigmoid().numpy())
+        held_proba = stored["scores"][..., 0].sigmoid().numpy()
+        scores = score_test(self.data, proba, held_y, held_proba)
+        of_networks = [record for record in classifier.history_ if record["stage"] != "graph"]
+        seconds = sum(record["seconds"] for record in of_networks)
         return scores | {"cpu_s": seconds * torch.get_num_threads()}
 
 

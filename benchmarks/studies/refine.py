@@ -23,7 +23,9 @@ def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
         shuffled = model.endswith("-shuffled")
         held, new = scores_of(base)
         started = time.process_time()
-        graph = rewired(LabelGraph.from_labels(y, top_k=16), seed) if shuffled else None
+        graph = None
+        if shuffled:
+            graph = rewired(LabelGraph.from_labels(y, top_k=16), seed)
         refiner = RGMPRefiner(graph=graph, random_state=seed, verbose=False)
         refiner.fit(held, y)
         found = {"cpu_s": time.process_time() - started} | refiner.evaluate(new, data.y[data.test])
@@ -32,7 +34,8 @@ def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
         if base == "svm":
             held = special.expit(held)
             new = special.expit(new)
-        return found | {f"base_{k}": v for k, v in score_test(data, new, y, held).items()}
+        as_they_are = score_test(data, new, y, held)
+        return found | {f"base_{name}": value for name, value in as_they_are.items()}
 
     for seed in seeds:
         for model in models:

@@ -118,6 +118,7 @@ def _fit_ordered(data: Data, graph: str, seed: int, args: Namespace) -> Scores:
 def _run(
     results: Results, data: Data, model: str, params: dict[str, Any], seed: int, role: str = ""
 ) -> Scores:
+    """One run, stored under `model + role`. A run that the search has made is not made again."""
     setting = "{percentiles}, rate {learning_rate:g}, d {channels}, {composition}".format(**params)
 
     def work() -> Scores:
@@ -137,7 +138,8 @@ def _search(results: Results, data: Data, model: str, args: Namespace) -> dict[s
     """The best settings by the mean of the three validation F1s."""
 
     def merit(params: dict[str, Any]) -> float:
-        runs = [_run(results, data, model, params, s, " search") for s in range(args.search_seeds)]
+        seeds = range(args.search_seeds)
+        runs = [_run(results, data, model, params, seed, role=" search") for seed in seeds]
         return float(np.mean([run["val_f1"] for run in runs]))
 
     if model in ("paper", "paper-residual"):

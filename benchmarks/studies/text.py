@@ -12,9 +12,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from studies import peers
 from studies.data import Data
-from studies.results import F1S, Results, Scores, score_test, under_rules
+from studies.results import Results, Scores, score_test
 from torch_rgmp import RGMPClassifier
-from torch_rgmp.estimators import DecisionRules
 from torch_rgmp.features import TextEncoder
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -88,7 +87,9 @@ def _fasttext(
 
 def logistic(X: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int, C: float) -> np.ndarray:
     """One-vs-rest, for all labels at once: scikit-learn would take an hour over cooking's 733."""
-    x, target, x_new = (torch.from_numpy(part).double() for part in (X, y, new))
+    x = torch.from_numpy(X).double()
+    target = torch.from_numpy(y).double()
+    x_new = torch.from_numpy(new).double()
     rates = (target.sum(0) + 0.5) / (len(x) + 1)
     scale = (len(x) * rates * (1 - rates) + 1 / C).rsqrt()  # so that all labels curve alike
     weights = torch.zeros(x.size(1) + 1, len(rates), dtype=x.dtype, requires_grad=True)
@@ -110,37 +111,46 @@ def logistic(X: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int, C: float)
     return logits(x_new).detach().sigmoid().numpy()
 
 
+def _inputs_of_peer(data: Data, model: str) -> np.ndarray:
+    texts = data.X.iloc[:, 0].fillna("")
+    if model == "fasttext":  # which splits at spaces alone
+        tokens = texts.str.lower().str.findall(r"\w+|[^\w\s]")
+        return tokens.str.join(" ").to_numpy(object)
+    encoder = TextEncoder.open(encoder_for(data), "cpu", False)
+    means, _maxima = np.hsplit(encoder.embed(texts.tolist()), 2)
+    of_training = means[data.full]
+    return (means - of_training.mean(0)) / of_training.std()  # some dimensions never vary
+
+
 def _peer(data: Data, model: str, seed: int) -> Scores:
     """Tuned on folds, as the other peers are, and then refitted."""
-    texts = data.X.iloc[:, 0].fillna("")
     started = time.process_time()
+    X = _inputs_of_peer(data, model)
     large = len(data.full) > peers.LARGE
     if model == "fasttext":
-        X = texts.str.lower().str.findall(r"\w+|[^\w\s]").str.join(" ").to_numpy(object)
         fit = _fasttext
         epochs = _FASTTEXT_EPOCHS[large]
         grid = [{"epoch": count, "lr": 0.5, "wordNgrams": n} for count in epochs for n in (1, 2)]
     else:
-        X = np.hsplit(TextEncoder.open(encoder_for(data), "cpu", False).embed(texts.tolist()), 2)[0]
-        X = (X - X[data.full].mean(0)) / X[data.full].std()  # some dimensions never vary
         fit = logistic
         grid = [{"C": C} for C in (0.003, 0.02, 0.15, 1)]
+
     folds = np.array_split(np.random.default_rng(seed).permutation(data.full), 5)
     if large:
         folds = folds[:1]
     held_y = data.y[np.concatenate(folds)]
-    tried = []
+    trials = []
     for options in grid:
         of_folds = []
         for fold in folds:
             rest = np.setdiff1d(data.full, fold)
             of_folds.append(fit(X[rest], data.y[rest], X[fold], seed, **options))
-        held = np.vstack(of_folds)
-        scores = under_rules(held_y, held, DecisionRules.fit(held_y, held))
-        tried.append((sum(scores[name] for name in F1S), options, held))
-    _, options, held = max(tried, key=lambda entry: entry[0])
-    proba = fit(X[data.full], data.y[data.full], X[data.test], seed, **options)
-    return score_test(data, proba, held_y, held) | {"cpu_s": time.process_time() - started}
+        trials.append(peers.Trial(options, np.vstack(of_folds)))
+    best = peers.best_trial(trials, held_y)
+
+    proba = fit(X[data.full], data.y[data.full], X[data.test], seed, **best.options)
+    scores = score_test(data, proba, held_y, best.held_proba)
+    return scores | {"cpu_s": time.process_time() - started}
 
 
 def run(results: Results, data: Data, models: list[str], seeds: range) -> None:
