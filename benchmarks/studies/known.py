@@ -20,23 +20,24 @@ COUNTS = (1, 2, 3)
 class TaggedMLP(nn.Module):
     """One of the recipe's networks, with the known tags as further inputs."""
 
-    def __init__(self, like: Any, words: bool) -> None:
+    def __init__(self, like: Network) -> None:
         super().__init__()
-        width, hidden = like.encoder.linear.weight.shape
-        self.network = Network(width, hidden, like.out.out_features, words)
-        self.tags = nn.Parameter(torch.zeros(2 * like.out.out_features, hidden))
+        self.network = Network(**like.options)
+        self.tags = nn.Parameter(torch.zeros(2 * like.out.out_features, like.out.in_features))
 
     def forward(self, x: Tensor, known: Tensor | None = None) -> Tensor:
-        network = self.network
-        if self.training and not x.is_sparse_csr:
-            x = nn.functional.dropout(x, 0.3)
-        hidden = network.encoder.linear(x)
-        if known is not None:
-            confirmed = (known == 1).float()
-            rejected = (known == 0).float() / known.size(1) ** 0.5
-            hidden = hidden + torch.cat([confirmed, rejected], dim=1) @ self.tags
-        hidden = hidden.relu() * network.gain
-        return network.out(nn.functional.dropout(hidden, network.encoder.dropout, self.training))
+        if known is None:
+            return self.network(x)
+        confirmed = (known == 1).float()
+        rejected = (known == 0).float() / known.size(1) ** 0.5
+        from_tags = torch.cat([confirmed, rejected], dim=1) @ self.tags
+
+        def add_tags(_layer: nn.Module, _inputs: Any, from_features: Tensor) -> Tensor:
+            return from_features + from_tags
+
+        # A hook on the first layer leaves all else as the recipe has it, with one layer or two.
+        with self.network.encoder.linear.register_forward_hook(add_tags):
+            return self.network(x)
 
 
 def _precision(data: Data, predict: Callable[[Any, Any], np.ndarray], seed: int) -> Scores:
@@ -80,10 +81,11 @@ def mlp(data: Data, classifier: Any, seed: int) -> Scores:
     """Trained like the recipe's networks, but stopped early on the validation rows."""
     experts = classifier.model_.experts
     torch.manual_seed(seed)
-    model = TaggedMLP(experts.networks[0], experts.scaler.words)
+    model = TaggedMLP(experts.networks[0])
     model.network.out.bias.data = classifier.model_.head.rates.logit().cpu()
+    first_stage = classifier.history_[0]["stage"]
     config = TrainConfig(
-        max_epochs=sum(record["stage"] == "network 1" for record in classifier.history_),
+        max_epochs=sum(record["stage"] == first_stage for record in classifier.history_),
         learning_rate=2e-3,
         weight_decay=0.1,
         decoupled=True,

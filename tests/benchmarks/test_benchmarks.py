@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from tests.support import ROOT, python, toy
-from torch_rgmp import RGMP, LabelGraph, RGMPConv
+from torch_rgmp import RGMP, LabelGraph, RGMPClassifier, RGMPConv
+from torch_rgmp.estimators.experts import _networks
 from torch_rgmp.nn import LabelTransformer
 
 
@@ -152,6 +153,18 @@ def test_accuracy_on_own_arrays_resumes(script, tmp_path):
     assert "| own | no-edges |" in (tmp_path / "accuracy-ablation.md").read_text()
     assert "| own | 0." in (tmp_path / "accuracy-membership.md").read_text()
     assert "| own | 5 |" in (tmp_path / "accuracy-switch.md").read_text()
+
+
+def test_the_peer_for_known_labels_follows_a_default_with_deep_networks(script, monkeypatch):
+    monkeypatch.setattr(_networks, "_may_be_deep", lambda shape: True)
+    monkeypatch.setattr(_networks, "_overfits", lambda *members: False)
+    X, y = toy(90)
+    train, val, test = np.split(np.arange(90), [50, 65])
+    data = script("studies.data").Data("toy", X, y, train, val, test, np.arange(65))
+    classifier = RGMPClassifier(max_epochs=2, random_state=0, verbose=False).fit(X[:65], y[:65])
+    known = script("studies.known")
+    assert known.TaggedMLP(classifier.model_.experts.networks[0]).network.second is not None
+    assert 0 <= known.mlp(data, classifier, seed=0)["given_1"] <= 1
 
 
 def test_lamp_is_given_texts_in_order(script, tmp_path):
