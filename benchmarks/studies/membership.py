@@ -8,6 +8,7 @@ from studies import base_models
 from studies.data import Data
 from studies.results import Scores
 from torch_rgmp import RGMPClassifier
+from torch_rgmp._utils.sparse_rows import stacked
 
 _MOST_ROWS = 2000  # of each kind
 _LEAST_PROBA = 1e-7
@@ -37,6 +38,8 @@ def logistic(data: Data) -> Scores:
     training, test = base_models.matrices(data)
     y = data.y[data.full]
     strength = base_models.tuned_strength("logistic", training, y)
-    of_training = base_models.scores("logistic", strength, training, y, training[:_MOST_ROWS])
-    of_test = base_models.scores("logistic", strength, training, y, test[:_MOST_ROWS])
+    training_sample = training[:_MOST_ROWS]
+    both_samples = stacked([training_sample, test[:_MOST_ROWS]])
+    proba = base_models.scores("logistic", strength, training, y, both_samples)
+    of_training, of_test = np.split(proba, [training_sample.shape[0]])
     return _told_apart(data, of_training, of_test)

@@ -141,7 +141,7 @@ class Fits:
         proba = predict_proba(classifier.model_.experts, matrix)[..., 0]
         held_proba = stored["scores"][..., 0].sigmoid().numpy()
         scores = score_test(self.data, proba, held_y, held_proba)
-        of_networks = [record for record in classifier.history_ if record["stage"] != "graph"]
+        of_networks = [record for record in classifier.history_ if "network" in record["stage"]]
         seconds = sum(record["seconds"] for record in of_networks)
         return scores | {"cpu_s": seconds * torch.get_num_threads()}
 
